@@ -23,6 +23,7 @@ class Checkpoints(Checkpoint):
         self.resumes = distributed.on_first(last.exists)
         self.epoch, self.batches, self._lowest_loss = 0, 0, math.inf
         self._random: list[Tensor] = []
+        self._any_rank = distributed.LateVote()
         if self.resumes:
             with distributed.together():
                 self._read_position(checkpoint.read_tensors(last))
@@ -76,7 +77,7 @@ class Checkpoints(Checkpoint):
             raise stopping.Stopped  # Only now, when the epoch that last.ckpt holds is in the logs too.
 
     def _stop_if_asked(self, trainer: Trainer) -> None:
-        if distributed.any_rank(stopping.is_requested(), trainer.strategy.root_device):
+        if self._any_rank(stopping.is_requested(), trainer.strategy.root_device):
             self._save_last(trainer)
             raise stopping.Stopped
 

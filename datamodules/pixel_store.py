@@ -4,7 +4,7 @@ It is the embedding cache with bytes for vectors: shards that appear whole, keye
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from medanno.encoders.cache import EmbeddingCache
-from medanno.encoders.embedding import fill_cache
+from medanno.encoders.embedding import Batches, fill_cache
 from medanno.encoders.preprocessing import Preprocessing
 from medanno.formats.cache_folder import cache_root, note_use
-from medanno.formats.images import ImageSource, open_image
+from medanno.formats.images import ImageSource
 from medanno.progress import progress
 
 STORE_FORMAT = 1
@@ -36,8 +36,7 @@ class PixelStore(EmbeddingCache):
     def read(self, digests: Sequence[str]) -> np.ndarray:
         """(digests, 3, size, size) bytes, copied once."""
         pixels = np.empty((len(digests), 3, self.size, self.size), np.uint8)
-        for position, digest in enumerate(digests):
-            shard, row = self._places[digest]
+        for position, (shard, row) in enumerate(self._places_of(digests)):
             pixels[position] = _mapped(self.folder, shard)[row]
         return pixels
 
@@ -46,9 +45,9 @@ def store_pixels(preprocessing: Preprocessing, images: Mapping[str, ImageSource]
     """The store, with each of `images`, which are given by digest. Each rank decodes its share of the new ones."""
 
     def resized(digest: str) -> np.ndarray:
-        return preprocessing.pixels(open_image(images[digest])).numpy()
+        return preprocessing.read(images[digest]).numpy()
 
-    def decode(digests: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+    def decode(digests: Sequence[str]) -> Batches:
         # Threads will do: Pillow releases the GIL.
         with ThreadPoolExecutor(threads) as pool, progress(None, "Resizing", "image", len(digests)) as bar:
             for start in range(0, len(digests), DECODED_AT_ONCE):

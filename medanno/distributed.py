@@ -72,12 +72,33 @@ def gather(item: Item) -> list[Item]:
 
 
 def any_rank(is_true: bool, device: torch.device) -> bool:
-    """Cheap enough for every batch."""
+    """It waits for the device. In a training step, use `LateVote`."""
     if world_size() == 1:
         return is_true
     count = torch.tensor(int(is_true), device=device)
     dist.all_reduce(count)
     return bool(count)
+
+
+class LateVote:
+    """`any_rank` of the call before. The device has this step's work queued while the last one's answer is read."""
+
+    def __init__(self) -> None:
+        self._under_way: tuple[Tensor, Any] | None = None
+
+    def __call__(self, is_true: bool, device: torch.device) -> bool:
+        if world_size() == 1:
+            return is_true
+        count = torch.full((), int(is_true), device=device)
+        dist.all_reduce(count)
+        earlier = self._under_way
+        self._under_way = count.to("cpu", non_blocking=True), torch.get_device_module(device).Event()
+        self._under_way[1].record()
+        if earlier is None:
+            return False
+        answer, arrival = earlier
+        arrival.synchronize()
+        return bool(answer)
 
 
 def gather_by_id(records: Mapping[str, Item]) -> dict[str, Item]:

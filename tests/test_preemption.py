@@ -127,12 +127,12 @@ def test_a_signal_to_one_rank_and_its_workers_saves_on_both(data, encoder, tmp_p
     line = (
         f"train --config concepts/supcon --model.encoder {encoder} --data.root {data} {flags} --resume --out {tmp_path}"
     )
-    trap = Trap("medanno.models.concepts.supcon.views", 5, signal_with_workers, rank=1)
+    trap = Trap("medanno.models.concepts.supcon.views", 4, signal_with_workers, rank=1)
     first, second = launch(2, [f"{line}/broken"], trap)
     assert (first.code, second.code, first.err.count("medanno:"), second.err) == (143, 143, 1, "")
     first, second = launch(2, [f"{line}/broken", f"{line}/whole"])
     assert (first.code, second.code) == (0, 0), first.err + second.err
-    assert "in epoch 2, after batch 2." in first.err
+    assert "in epoch 2, after batch 2." in first.err  # Ranks learn of it one batch later.
     assert_same_training(tmp_path / "whole", tmp_path / "broken")
 
 

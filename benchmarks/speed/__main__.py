@@ -9,13 +9,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import images, texts, whole
+from benchmarks.speed import commands, growth, images, texts
 from benchmarks.speed.race import Setting, matmul_peak
-from medanno.commands.allocator import keep_freed_memory
 from medanno.commands.trainers import quiet_libraries
 
 WORKS = (texts.names, images.images, texts.search, images.tagger, texts.strings, images.feeding)
-WORKS_BY_NAME = {work.__name__: work for work in (*WORKS, whole.commands, whole.growth)}
+WORKS_BY_NAME = {work.__name__: work for work in (*WORKS, commands.commands, growth.many_images, growth.many_names)}
 
 parser = argparse.ArgumentParser("benchmarks.speed", description=__doc__)
 parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS_BY_NAME)} (default: all)")
@@ -28,7 +27,6 @@ args = parser.parse_args()
 if unknown := [name for name in args.works if name not in WORKS_BY_NAME]:
     parser.error(f"no such work: {', '.join(unknown)}")
 
-keep_freed_memory()  # The peers get this too, so that only the computation differs.
 with tempfile.TemporaryDirectory() as scratch, quiet_libraries():
     setting = Setting(args.device, args.rounds, args.scale, Path(scratch), args.terminology, args.images)
     setting.peak = matmul_peak(setting)

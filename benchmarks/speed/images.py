@@ -1,10 +1,8 @@
 """Embedding images, training the tagger, and feeding an encoder in training."""
 
-import io
 import os
 import time
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +16,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.speed.race import Setting, alone, race, show
+from benchmarks.speed.race import Setting, alone, medanno, race, show, with_our_allocator
 from benchmarks.speed.texts import lowest_cosine
-from medanno.commands.main import main
 from medanno.datamodules.pixel_store import store_pixels
 from medanno.encoders.embedding import embed_images
 from medanno.encoders.image import load_image_encoder
@@ -40,13 +37,6 @@ def files_of(setting: Setting, count: int) -> list[Path]:
         spots = np.random.default_rng(number).integers(256, size=(48, 48), dtype=np.uint8)
         Image.fromarray(spots).resize((512, 512)).save(path)
     return paths
-
-
-def medanno(line: str) -> None:
-    with redirect_stdout(io.StringIO()), redirect_stderr(messages := io.StringIO()):
-        code = main([*line.split(), "--wandb.mode", "disabled", "--overwrite"])
-    if code:
-        raise RuntimeError(messages.getvalue())
 
 
 class Files(Dataset[Tensor]):
@@ -81,7 +71,7 @@ def _workers(setting: Setting) -> int:
 
 
 def images(setting: Setting) -> None:
-    paths = files_of(setting, setting.size(128))
+    paths = files_of(setting, setting.size(384))
 
     def ours(fast: bool) -> Callable[[], Any]:
         encoder = load_image_encoder(ENCODER)
@@ -98,7 +88,8 @@ def images(setting: Setting) -> None:
         loader = DataLoader(Files(paths, model), 32, num_workers=_workers(setting))
         return torch.inference_mode()(lambda: torch.cat([model(x.to(setting.device)) for x in loader]).cpu().numpy())
 
-    timings = race({"timm loop": peer, "medanno": partial(ours, False), "medanno, fast": partial(ours, True)}, setting)
+    tuned = {"timm loop, our allocator": peer, "medanno": partial(ours, False), "medanno, fast": partial(ours, True)}
+    timings = race({"timm loop": peer} | {name: with_our_allocator(side) for name, side in tuned.items()}, setting)
     show(f"embed {len(paths)} images", timings, ["timm loop"], setting, FLOPS_PER_IMAGE * len(paths), lowest_cosine)
 
 
@@ -110,8 +101,7 @@ def tagger(setting: Setting) -> None:
     )
     line = (
         f"train --config concepts/tagger --model.encoder {ENCODER} --data.root {root} --out {setting.scratch}/run "
-        f"--data.images {os.path.commonpath(paths)} --trainer.max_epochs {EPOCHS} --model.patience {EPOCHS} "
-        f"--trainer.accelerator {setting.device.type} --trainer.devices 1"
+        f"--data.images {os.path.commonpath(paths)} --trainer.max_epochs {EPOCHS} --model.patience {EPOCHS}"
     )
 
     def peer() -> Callable[[], Any]:
@@ -121,7 +111,7 @@ def tagger(setting: Setting) -> None:
         return lambda: Trainer(accelerator=setting.device.type, devices=1, max_epochs=1, **quiet).fit(model, loader)
 
     name = f"Lightning loop, 1 epoch × {EPOCHS}"
-    timings = race({name: peer, "medanno": lambda: partial(medanno, line)}, setting)
+    timings = race({name: peer, "medanno": lambda: partial(medanno, line, setting)}, setting)
     timings[name].seconds = [EPOCHS * seconds for seconds in timings[name].seconds]
     show(f"train the tagger on {len(paths)} images", timings, [name], setting)
 

@@ -1,13 +1,14 @@
 """Runs rivals in turn, each in a process of its own, and prints their medians, ratios and peak memory. Linux only."""
 
 import ctypes
+import io
 import multiprocessing
 import os
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,6 +16,10 @@ from statistics import median
 from typing import Any
 
 import torch
+
+from medanno.commands.allocator import keep_freed_memory
+from medanno.commands.main import main
+from medanno.encoders.dense import packed
 
 Side = Callable[[], Callable[[], Any]]
 """Sets up, untimed, and returns the work to time."""
@@ -37,30 +42,38 @@ class Setting:
 @dataclass
 class Timing:
     seconds: list[float]
-    gib: float
-    result: Any
+    result: Any = None
+    gib: float = 0.0
+    device_gib: float = 0.0
 
     @property
     def median(self) -> float:
         return median(self.seconds)
 
+    @property
+    def memory(self) -> str:
+        return f"{self.gib:5.2f} GiB" + f", {self.device_gib:.2f} on the device" * bool(self.device_gib)
 
-def race(sides: Mapping[str, Side], setting: Setting, rounds: int | None = None) -> dict[str, Timing]:
-    """The parent never computes, so that forking is safe with OpenMP and CUDA. Each run starts with a cold cache."""
+
+def race(
+    sides: Mapping[str, Side], setting: Setting, rounds: int | None = None, cache: Path | None = None
+) -> dict[str, Timing]:
+    """The parent never computes, so that forking is safe with OpenMP and CUDA. With no `cache`, each run's is cold."""
     context, pipes, timings = multiprocessing.get_context("fork"), {}, {}
     try:
         for name, side in sides.items():
             pipes[name], theirs = context.Pipe()
-            context.Process(target=_serve, args=(side, theirs, setting)).start()
+            context.Process(target=_serve, args=(side, theirs, setting, cache)).start()
             theirs.close()
             pipes[name].recv()
-            timings[name] = Timing([], 0.0, None)
+            timings[name] = Timing([])
         for _ in range(rounds or setting.rounds):
             for name, pipe in pipes.items():
                 pipe.send(True)
-                seconds, gib, timings[name].result = pipe.recv()
-                timings[name].seconds.append(seconds)
-                timings[name].gib = max(timings[name].gib, gib)
+                timing = timings[name]
+                seconds, gib, timing.device_gib, timing.result = pipe.recv()
+                timing.seconds.append(seconds)
+                timing.gib = max(timing.gib, gib)
     finally:
         for child in multiprocessing.active_children():
             child.kill()
@@ -68,8 +81,27 @@ def race(sides: Mapping[str, Side], setting: Setting, rounds: int | None = None)
     return timings
 
 
-def alone(work: Callable[[], Any], setting: Setting) -> Timing:
-    return race({"": lambda: work}, setting, rounds=1)[""]
+def alone(work: Callable[[], Any], setting: Setting, cache: Path | None = None) -> Timing:
+    return race({"": lambda: work}, setting, 1, cache)[""]
+
+
+def with_our_allocator(side: Side) -> Side:
+    """As under medanno's command line. A peer runs as a user's script would, unless its row says otherwise."""
+
+    def tuned() -> Callable[[], Any]:
+        keep_freed_memory()
+        return side()
+
+    return tuned
+
+
+def medanno(line: str, setting: Setting) -> None:
+    keep_freed_memory()
+    flags = f"--wandb.mode disabled --overwrite --trainer.accelerator {setting.device.type} --trainer.devices 1"
+    with redirect_stdout(io.StringIO()), redirect_stderr(messages := io.StringIO()):
+        code = main([*line.split(), *flags.split()])
+    if code:
+        raise RuntimeError(messages.getvalue())
 
 
 def show(
@@ -88,42 +120,38 @@ def show(
         agrees = agreement(timing.result, peer.result) if agreement and name not in peers else ""
         spread = f"({min(timing.seconds):.2f}–{max(timing.seconds):.2f})"
         ratio = f"{peer.median / timing.median:6.2f}×"
-        print(
-            f"  {name:32}{timing.median:8.2f} s {spread:16}{ratio} {timing.gib:5.2f} GiB  {share}  {agrees}", flush=True
-        )
+        print(f"  {name:36}{timing.median:8.2f} s {spread:16}{ratio} {timing.memory}  {share}  {agrees}", flush=True)
 
 
 def matmul_peak(setting: Setting) -> float:
-    """Float32 operations a second: the best run of a large product, in either of torch's libraries."""
+    """Float32 operations a second: the best of many products, so that a neighbour on a shared machine misses one."""
 
     def best() -> float:
-        side = 2048 if setting.device.type == "cpu" else 16_384
-        square, seconds = torch.randn(side, side, device=setting.device), []
-        for product in [torch.matmul, *[_onednn_product] * square.is_cpu] * 12:
+        rows = 1024 if setting.device.type == "cpu" else 16_384
+        layer, seconds = torch.nn.Linear(2048, 2048, device=setting.device).requires_grad_(False), []
+        inputs = torch.randn(rows, 2048, device=setting.device)
+        for product in [layer, packed(layer) if inputs.is_cpu else layer] * 30:
             start = time.perf_counter()
-            product(square, square)[0, 0].item()
+            product(inputs)[0, 0].item()
             seconds.append(time.perf_counter() - start)
-        return 2 * side**3 / min(seconds)
+        return 2 * rows * 2048**2 / min(seconds)
 
-    return alone(best, setting).result
-
-
-def _onednn_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return race({"": with_our_allocator(lambda: best)}, setting, 1)[""].result
 
 
-def _serve(side: Side, pipe: Connection, setting: Setting) -> None:
+def _serve(side: Side, pipe: Connection, setting: Setting, cache: Path | None) -> None:
     ctypes.CDLL(None).malloc_trim(0)  # Else it would fill what the parent has freed, and seem to need nothing.
     inherited = _private_gib()
     work = side()
     pipe.send(None)
     while pipe.recv():
-        with tempfile.TemporaryDirectory(dir=setting.scratch) as cache, _watched_memory() as readings:
-            os.environ["MEDANNO_CACHE"] = cache
+        with tempfile.TemporaryDirectory(dir=setting.scratch) as cold, _watched_memory() as readings:
+            os.environ["MEDANNO_CACHE"] = str(cache or cold)
             start = time.perf_counter()
             result = work()
             seconds = time.perf_counter() - start
-        pipe.send((seconds, max(readings) - inherited, result))
+        on_device = torch.cuda.max_memory_allocated(setting.device) if torch.cuda.is_initialized() else 0
+        pipe.send((seconds, max(readings) - inherited, on_device / 2**30, result))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import torch
 from sentence_transformers import SentenceTransformer, util
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
-from benchmarks.speed.race import Setting, Side, race, show
+from benchmarks.speed.race import Setting, Side, race, show, with_our_allocator
 from medanno.encoders.sentence import Pooling, SentenceEncoder
 from medanno.formats.terminologies import TerminologyFilters
 from medanno.formats.terminologies.files import read_names
@@ -43,7 +43,7 @@ def same_rows(ours: Any, theirs: Any) -> str:
 
 
 def names(setting: Setting) -> None:
-    texts = names_of(setting, setting.size(500))
+    texts = names_of(setting, setting.size(1000))
 
     def ours(pooling: Pooling, fast: bool) -> Callable[[], Any]:
         encoder = SentenceEncoder(ENCODER, pooling)
@@ -63,7 +63,9 @@ def names(setting: Setting) -> None:
     sizes = (16, 32, 64) if setting.device.type == "cpu" else (128, 512, 2048)
     peers: dict[str, Side] = {f"encode, batches of {size}": partial(peer, size) for size in sizes}
     modes = {"medanno": ("default", False), "medanno, fast": ("default", True), "medanno, SBERT-WK": ("wk", False)}
-    timings = race(peers | {name: partial(ours, *mode) for name, mode in modes.items()}, setting)
+    tuned = {f"encode, {sizes[1]}, our allocator": partial(peer, sizes[1])}
+    tuned |= {name: partial(ours, *mode) for name, mode in modes.items()}
+    timings = race(peers | {name: with_our_allocator(side) for name, side in tuned.items()}, setting)
     wk, flops = timings.pop("medanno, SBERT-WK"), FLOPS_PER_TOKEN * timings["medanno"].result[1]
     show(f"embed {len(texts)} names", timings, list(peers), setting, flops, lambda a, b: lowest_cosine(a[0], b[0]))
     show("SBERT-WK", {"mean pooling": timings["medanno"], "SBERT-WK": wk}, ["mean pooling"], setting, flops)
@@ -95,7 +97,7 @@ def search(setting: Setting) -> None:
         return lambda: [[hit["corpus_id"] for hit in hits] for hits in run()]
 
     peers: dict[str, Side] = {"FAISS flat": faiss_flat, "semantic_search": semantic_search}
-    timings = race(peers | {"medanno": ours}, setting)
+    timings = race(peers | {"medanno": with_our_allocator(ours)}, setting)
     show(f"top 5 of 500 in {bank.shape}", timings, list(peers), setting, 2 * 500 * bank.size, same_rows)
 
 
@@ -110,7 +112,9 @@ def strings(setting: Setting) -> None:
         return [[row for row, _ in index.matches(question, THRESHOLD)[:5]] for question in questions]
 
     peer = "scikit-learn and RapidFuzz"
-    timings = race({peer: lambda: partial(_all_pairs, questions, texts), "medanno": lambda: ours}, setting)
+    timings = race(
+        {peer: lambda: partial(_all_pairs, questions, texts), "medanno": with_our_allocator(lambda: ours)}, setting
+    )
     show(f"match {len(questions)} questions to {len(texts)} names", timings, [peer], setting, 0, same_rows)
 
 
@@ -127,7 +131,9 @@ def _all_pairs(questions: list[str], texts: list[str]) -> list[list[int]]:
     for at, (question, bounds) in enumerate(zip(questions, all_bounds, strict=True)):
         dice = 2 * shared[at].toarray()[0] / np.maximum(len(set(trigrams(question))) + counts, 1)
         scores = np.maximum(cosines[at].toarray()[0], dice)
-        for row in np.flatnonzero(bounds > scores):
+        for row in np.flatnonzero(
+            (bounds > scores) & (dice > 0)
+        ):  # The method compares no pair without a common trigram.
             common = SequenceMatcher(None, question, texts[row], autojunk=False).find_longest_match().size
             scores[row] = max(scores[row], common / max(len(question), len(texts[row]), 1))
         kept = np.flatnonzero((scores := scores.round(9)) > THRESHOLD)

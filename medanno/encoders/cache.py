@@ -25,21 +25,23 @@ class EmbeddingCache:
 
     def __init__(self, fingerprint: str) -> None:
         self.folder = cache_root() / f"embeddings-v{CACHE_FORMAT}" / fingerprint
-        self._shards: set[str] = set()
+        self._sought: set[str] = set()  # Digests that none of the `_searched` shards has.
+        self._searched: set[str] = set()
         self._places: dict[str, tuple[str, int]] = {}
 
     def missing(self, digests: Iterable[str]) -> list[str]:
         """Those that no writer has stored yet."""
         absent = [digest for digest in digests if digest not in self._places]
+        if not self._sought.issuperset(absent):
+            self._sought, self._searched = set(absent), set()
         if absent:
-            self._find_new_shards()
+            self._search_shards()
         return [digest for digest in absent if digest not in self._places]
 
     def read(self, digests: Sequence[str]) -> np.ndarray:
         """(digests, …) float32, for at least one digest. Only the rows asked for are read from disk."""
         wanted = defaultdict(list)
-        for position, digest in enumerate(digests):
-            shard, row = self._places[digest]
+        for position, (shard, row) in enumerate(self._places_of(digests)):
             wanted[shard].append((position, row))
         vectors = np.empty(0, np.float32)
         for shard, pairs in wanted.items():
@@ -79,16 +81,24 @@ class EmbeddingCache:
     def _vectors(self, shard: str) -> np.ndarray:
         return np.load(self.folder / f"{shard}.vectors.npy", mmap_mode="r")
 
-    def _find_new_shards(self) -> None:
+    def _places_of(self, digests: Sequence[str]) -> list[tuple[str, int]]:
+        self.missing(digests)
+        return [self._places[digest] for digest in digests]
+
+    def _search_shards(self) -> None:
+        """Only what is sought is kept, so a form does not pay for the millions of names that share its cache."""
+        sought = np.sort(np.array(list(self._sought), np.bytes_))
         for path in sorted(self.folder.glob("*.digests.npy")):
-            shard = path.name.partition(".")[0]
-            if shard in self._shards:
+            if (shard := path.name.partition(".")[0]) in self._searched:
                 continue
-            self._shards.add(shard)
+            self._searched.add(shard)
             try:
-                digests = np.load(path).astype(str).tolist()
-                self._vectors(shard)
+                stored = np.load(path)
+                rows = np.flatnonzero(sought.take(sought.searchsorted(stored), mode="clip") == stored)
+                if len(rows):
+                    self._vectors(shard)
             except (OSError, ValueError, EOFError):
                 continue  # Damaged, perhaps in a copy. Its inputs are embedded again.
-            for row, digest in enumerate(digests):
+            for row, digest in zip(rows.tolist(), stored[rows].astype(str).tolist(), strict=True):
                 self._places.setdefault(digest, (shard, row))
+                self._sought.discard(digest)

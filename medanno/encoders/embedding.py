@@ -1,6 +1,7 @@
 """The one pass that fills the cache, spread over the ranks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -9,26 +10,30 @@ from torch.utils.data import DataLoader
 
 from medanno import distributed, stopping
 from medanno.encoders.cache import EmbeddingCache
-from medanno.encoders.fast_paths import cache_key, mode_of, quickest
+from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.image import ImageEncoder
 from medanno.formats.cache_folder import note_use
-from medanno.formats.images import ImageSource, open_image
+from medanno.formats.images import ImageSource
 from medanno.progress import progress
 
-# On a CPU, small batches stay in its caches and run faster.
-CPU_BATCH, DEVICE_BATCH = 8, 64
+CPU_BATCH, DEVICE_BATCH = 2, 64
 LONG_WORK = 100 * 224**2  # Pixels.
 
-Embedder = Callable[[Sequence[str]], Iterator[tuple[Sequence[str], np.ndarray]]]
+Batches = Generator[tuple[Sequence[str], np.ndarray], None, None]
 
 
-def fill_cache(cache: EmbeddingCache, digests: Sequence[str], embed: Embedder) -> None:
+def batch_size(device: torch.device, for_each_thread: int, on_accelerator: int) -> int:
+    """On a CPU, small batches stay in its caches and run faster."""
+    return min(for_each_thread * torch.get_num_threads(), on_accelerator) if device.type == "cpu" else on_accelerator
+
+
+def fill_cache(cache: EmbeddingCache, digests: Sequence[str], embed: Callable[[Sequence[str]], Batches]) -> None:
     """Afterwards, `cache` has all `digests`, which every rank must give in the same order."""
-    with distributed.together():
-        cache.write(embed(cache.missing(distributed.my_share(digests))))
-    with distributed.together():
-        cache.write(embed(cache.missing(digests)))  # Nothing, unless nodes have caches of their own.
-    cache.missing(digests)  # Finds the shards that were just written.
+    for some in (distributed.my_share(digests), digests):  # The second finds none, unless nodes have their own caches.
+        # Closed at once after an error, which takes the encoder off its quick path.
+        with distributed.together(), closing(embed(cache.missing(some))) as batches:
+            cache.write(batches)
+    cache.missing(digests)  # Finds the new shards once, before workers and batches would each look for them.
 
 
 def embed_images(
@@ -36,42 +41,41 @@ def embed_images(
 ) -> EmbeddingCache:
     """The encoder's cache, with a vector for each of `images`, which are given by digest."""
 
-    def embed(digests: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+    def embed(digests: Sequence[str]) -> Batches:
         if not digests:
             return
-        size = CPU_BATCH if device.type == "cpu" else DEVICE_BATCH
-        pictures = _Pictures([images[digest] for digest in digests], encoder)
-        # A generator of its own, or a cold cache would shift the random numbers of the training that follows.
         loader: DataLoader[Tensor] = DataLoader(
-            pictures, size, num_workers=workers, worker_init_fn=stopping.shield_worker, generator=torch.Generator()
+            _Pictures([images[digest] for digest in digests], encoder),
+            size,
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=stopping.shield_worker,
+            generator=torch.Generator(),  # Or a cold cache would shift the random numbers of the training that follows.
         )
-        encoder.to(device)
-        try:
-            side = encoder.preprocessing.size
-            with (
-                quickest(
-                    encoder, encoder, _probe(side, device), device, mode, len(digests) * side**2 > LONG_WORK
-                ) as encode,
-                progress(None, f"Embedding with {encoder.name}", "image", len(digests)) as bar,
-            ):
-                for index, pixels in enumerate(loader):
-                    yield digests[index * size : (index + 1) * size], encode(pixels.to(device)).cpu().numpy()
-                    bar.update(len(pixels))
-        finally:
-            encoder.cpu()  # An ensemble's twenty encoders need not share the device.
+        with (
+            paths.quickest(mode, is_long=len(digests) * side**2 > LONG_WORK) as encode,
+            progress(None, f"Embedding with {encoder.name}", "image", len(digests)) as bar,
+        ):
+            for index, pixels in enumerate(loader):
+                yield digests[index * size : (index + 1) * size], encode(pixels.to(device)).cpu().numpy()
+                bar.update(len(pixels))
 
     encoder.update_key()
-    mode = mode_of(encoder, device, fast)
-    cache = EmbeddingCache(cache_key(encoder.key, mode))
+    side, size = encoder.preprocessing.size, batch_size(device, CPU_BATCH, DEVICE_BATCH)
+    paths = FastPaths(
+        encoder, encoder.key, encoder, _probe(side, size if device.type == "cpu" else 2).to(device), device
+    )
+    mode = paths.mode(fast)
+    cache = EmbeddingCache(paths.cache_key(mode))
     note_use(cache.folder, encoder.name if mode == "exact" else f"{encoder.name}, {mode}")
     fill_cache(cache, sorted(images), embed)
     return cache
 
 
-def _probe(side: int, device: torch.device) -> Tensor:
-    """Two smooth grey pictures, always the same."""
-    spots = torch.rand(2, 1, 8, 8, generator=torch.Generator().manual_seed(0)).expand(-1, 3, -1, -1)
-    return (255 * torch.nn.functional.interpolate(spots, side, mode="bilinear")).byte().to(device)
+def _probe(side: int, count: int) -> Tensor:
+    """Smooth grey pictures, always the same."""
+    spots = torch.rand(count, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    return (255 * torch.nn.functional.interpolate(spots, side, mode="bilinear")).byte().repeat(1, 3, 1, 1)
 
 
 class _Pictures(torch.utils.data.Dataset[Tensor]):
@@ -82,4 +86,4 @@ class _Pictures(torch.utils.data.Dataset[Tensor]):
         return len(self.sources)
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.preprocessing.pixels(open_image(self.sources[index]))
+        return self.preprocessing.read(self.sources[index])

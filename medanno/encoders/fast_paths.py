@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -17,76 +18,116 @@ from medanno.progress import warn_once
 Mode = Literal["exact", "bf16", "fp16", "int8"]
 Encode = Callable[[Any], Tensor]
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-LARGEST_ERROR = {"exact": 1e-4, "bf16": 0.15, "fp16": 0.15, "int8": 0.45}  # As a share of a vector's length.
+EXACT_ERROR, REDUCED_ERROR = 1e-4, 0.25  # The most that a probe's vector may be off, as a share of its length.
+REDUCED_VERSION = 2  # In the cache's key: raise it with any change to what a reduced mode computes.
+_checked_modes: dict[tuple[str, str, Mode], Mode] = {}
 
 
-def mode_of(model: nn.Module, device: torch.device, fast: bool) -> Mode:
-    """The reduced precision that the device runs best, if one is wanted."""
-    if not fast:
-        return "exact"
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if torch.cpu._is_avx512_bf16_supported():
-        return "bf16"
-    if _is_convolutional(model):  # Its int8 needs calibration images, and the vectors would depend on those.
+@dataclass
+class FastPaths:
+    """`encode` runs `model` on `device`, for a batch such as `probe`. `fingerprint` names its exact vectors."""
+
+    model: nn.Module
+    fingerprint: str
+    encode: Encode
+    probe: Any
+    device: torch.device
+
+    def mode(self, fast: bool) -> Mode:
+        """The reduced precision that the device runs best, if one is wanted and the model passes the check in it."""
+        if not fast or (wanted := self._best_precision()) == "exact":
+            return "exact"
+        if (key := (self.fingerprint, self.device.type, wanted)) not in _checked_modes:
+            with self._on_device(), ExitStack() as changes:
+                _, fault = self._tried(wanted, changes)
+            if fault:
+                warn_once(f"An encoder does not run in {wanted} ({fault}), so it runs in float32.")
+            _checked_modes[key] = "exact" if fault else wanted
+        return _checked_modes[key]
+
+    def cache_key(self, mode: Mode) -> str:
+        """Each mode has its own vectors."""
+        reduced = hashlib.sha256(f"{self.fingerprint} {mode} {REDUCED_VERSION}".encode()).hexdigest()[:32]
+        return self.fingerprint if mode == "exact" else reduced
+
+    @contextmanager
+    def quickest(self, mode: Mode, is_long: bool) -> Iterator[Encode]:
+        """Yields what to call in place of `encode`. An exact path takes seconds to set up, if the work `is_long`."""
+        with self._on_device(), ExitStack() as changes:
+            quick = None
+            if mode != "exact":
+                quick = self._set_up(mode, changes)
+            elif is_long and self.device.type == "cpu":
+                quick, _ = self._tried(mode, changes)
+            yield quick or self._in_precision(self.encode, "exact")
+
+    def _best_precision(self) -> Mode:
+        if self.device.type == "cuda":
+            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        if self.device.type != "cpu":
+            return "fp16"
+        if not self._is_convolutional():
+            return "int8"
+        if torch.cpu._is_avx512_bf16_supported():  # In int8, ResNet-50's vectors fall to a cosine of 0.8.
+            return "bf16"
         warn_once("--data.fast changes nothing for a convolutional encoder on a CPU without bfloat16.")
         return "exact"
-    return "int8"
 
-
-def cache_key(fingerprint: str, mode: Mode) -> str:
-    """Each mode has its own vectors."""
-    return fingerprint if mode == "exact" else hashlib.sha256(f"{fingerprint} {mode}".encode()).hexdigest()[:32]
-
-
-@contextmanager
-def quickest(
-    model: nn.Module, encode: Encode, probe: Any, device: torch.device, mode: Mode, is_long: bool
-) -> Iterator[Encode]:
-    """Yields what to call in place of `encode`, which runs `model` on a batch such as `probe`.
-
-    An exact path takes seconds to set up, and is used only if the work `is_long`.
-    """
-    plain = _in_precision(encode, device, "exact")
-    if mode == "exact" and not (is_long and device.type == "cpu"):
-        yield plain
-        return
-    expected = plain(probe)
-    with ExitStack() as changes:
+    def _tried(self, mode: Mode, changes: ExitStack) -> tuple[Encode | None, str]:
+        """The path, or what is wrong with it; and then `changes` are undone."""
+        expected = self._in_precision(self.encode, "exact")(self.probe).flatten(1)
         try:
-            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-                quick = _in_precision(changes.enter_context(_path(model, encode, probe, mode)), device, mode)
-                off = ((quick(probe) - expected).flatten(1).norm(dim=1) / expected.flatten(1).norm(dim=1)).max()
-            fault = "" if off <= LARGEST_ERROR[mode] else f"its vectors are off by {off:.0%}"
+            quick = self._set_up(mode, changes)
+            off = ((quick(self.probe).flatten(1) - expected).norm(dim=1) / expected.norm(dim=1)).max()
+            if off <= (EXACT_ERROR if mode == "exact" else REDUCED_ERROR):
+                return quick, ""
+            fault = f"its vectors are off by {off:.0%}"
         except Exception as error:  # An unknown model, or a torch that has dropped an operator, may raise anything.
             fault = first_line(error)
-        if fault:
-            changes.close()
-            if mode != "exact":
-                warn_once(f"An encoder does not run in {mode} ({fault}), so it runs in float32.")
-        yield plain if fault else quick
+        changes.close()
+        return None, fault
+
+    @torch.no_grad()
+    def _set_up(self, mode: Mode, changes: ExitStack) -> Encode:
+        encode = self.encode
+        if mode == "exact" and self._is_convolutional():
+            encode = changes.enter_context(_fused(self.model, self.probe))
+        elif mode not in HALVES:
+            changes.enter_context(replaced_dense_layers(self.model, quantised if mode == "int8" else packed))
+        return self._in_precision(encode, mode)
+
+    def _in_precision(self, encode: Encode, mode: Mode) -> Encode:
+        def run(batch: Any) -> Tensor:
+            precision = torch.autocast(self.device.type, HALVES.get(mode), enabled=mode in HALVES)
+            with torch.no_grad(), full_precision(self.device), precision:
+                return encode(batch).float()
+
+        return run
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        self.model.to(self.device)
+        try:
+            yield
+        finally:
+            self.model.cpu()  # An ensemble's twenty encoders need not share the device.
+
+    def _is_convolutional(self) -> bool:
+        layers = list(self.model.modules())
+        sizes = [sum(m.weight.numel() for m in layers if isinstance(m, kind)) for kind in (nn.Conv2d, nn.Linear)]
+        return sizes[0] > sizes[1]
 
 
 @contextmanager
-def _path(model: nn.Module, encode: Encode, probe: Any, mode: Mode) -> Iterator[Encode]:
-    if mode in HALVES:
-        yield encode
-    elif isinstance(probe, Tensor) and _is_convolutional(model):
-        # Folds BatchNorm into the convolutions, and keeps weights and activations in oneDNN's layout.
-        yield torch.jit.optimize_for_inference(torch.jit.trace(model, probe[:1], check_trace=False))
-    else:
-        with replaced_dense_layers(model, quantised if mode == "int8" else packed):
-            yield encode
-
-
-def _in_precision(encode: Encode, device: torch.device, mode: Mode) -> Encode:
-    def run(batch: Any) -> Tensor:
-        with torch.no_grad(), full_precision(device), torch.autocast(device.type, HALVES.get(mode), mode in HALVES):
-            return encode(batch).float()
-
-    return run
-
-
-def _is_convolutional(model: nn.Module) -> bool:
-    sizes = [sum(m.weight.numel() for m in model.modules() if isinstance(m, kind)) for kind in (nn.Conv2d, nn.Linear)]
-    return sizes[0] > sizes[1]
+def _fused(model: nn.Module, pixels: Tensor) -> Iterator[Encode]:
+    """oneDNN Graph joins each convolution with its BatchNorm, sum and activation, for batches shaped as `pixels`."""
+    before = torch.jit.onednn_fusion_enabled()
+    torch.jit.enable_onednn_fusion(True)
+    try:
+        with warnings.catch_warnings(action="ignore"), full_precision(pixels.device):
+            graph = torch.jit.freeze(torch.jit.trace(model, pixels[:1], check_trace=False))
+            for _ in range(2):  # Only the runs after these are fused, and the check must see one: NASNet's are wrong.
+                graph(pixels)
+        yield graph
+    finally:
+        torch.jit.enable_onednn_fusion(before)

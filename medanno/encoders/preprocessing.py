@@ -7,6 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from medanno.formats.images import ImageSource, open_image
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -17,10 +19,14 @@ class Preprocessing:
     std: list[float]
     interpolation: str
 
+    def read(self, source: ImageSource) -> Tensor:
+        """Its `pixels`. Most scans are grey, and resizing one channel gives the same bytes as resizing three."""
+        return self.pixels(open_image(source, keep_grey=True))
+
     def pixels(self, image: Image.Image) -> Tensor:
         """(3, size, size) bytes, a quarter of what floats would take on their way to the device."""
         resized = image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()])
-        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+        return torch.from_numpy(np.array(resized.convert("RGB"))).permute(2, 0, 1)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Takes (batch, 3, size, size) from 0 to 255."""

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from medanno.encoders.cache import EmbeddingCache
-from medanno.encoders.embedding import fill_cache
-from medanno.encoders.fast_paths import cache_key, mode_of, quickest
+from medanno.encoders.embedding import Batches, batch_size, fill_cache
+from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.wk import FEWEST_STATES, wk_pool
 from medanno.errors import loading, require, some_of
 from medanno.formats.cache_folder import note_use
@@ -20,7 +20,8 @@ from medanno.precision import full_precision
 from medanno.progress import progress, without_loading_bars
 
 Pooling = Literal["default", "mean", "cls", "max", "wk"]
-CPU_BATCH, DEVICE_BATCH = 64, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
+CPU_BATCH, DEVICE_BATCH = 16, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
+MOST_PADDING = 1 / 16
 LONG_WORK = 2000  # Tokens.
 PROBE = ["Body weight", "Wie oft hatten Sie in den letzten 7 Tagen Kopfschmerzen?"]
 
@@ -61,30 +62,30 @@ class SentenceEncoder:
         return digests
 
     def vectors_key(self, device: torch.device, fast: bool = False) -> str:
-        return cache_key(self.key, mode_of(self.model, device, fast))
+        paths = self._paths(device)
+        return paths.cache_key(paths.mode(fast))
 
     def embed(self, texts: Sequence[str], device: torch.device, fast: bool = False) -> tuple[EmbeddingCache, list[str]]:
         """The cache, filled by all ranks together, and each text's digest in it."""
-        digests, cache = self.digests(texts), EmbeddingCache(self.vectors_key(device, fast))
-        text_of, mode = dict(zip(digests, texts, strict=True)), mode_of(self.model, device, fast)
+        digests, paths = self.digests(texts), self._paths(device)
+        text_of, mode = dict(zip(digests, texts, strict=True)), paths.mode(fast)
+        cache = EmbeddingCache(paths.cache_key(mode))
 
-        def embed_missing(missing: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+        def embed_missing(missing: Sequence[str]) -> Batches:
             if not missing:
                 return
             # Counted in tokens, or the long texts at the end would belie the time estimate.
             tokens = sum(map(_length, missing))
-            plain = partial(self._vectors, device=device)
             with (
-                quickest(self.model, plain, PROBE, device, mode, tokens > LONG_WORK) as encode,
+                paths.quickest(mode, is_long=tokens > LONG_WORK) as encode,
                 progress(None, f"Embedding {len(missing)} texts with {self.name}", "token", tokens) as bar,
             ):
-                for batch in _batches(missing, 16 * (CPU_BATCH if device.type == "cpu" else DEVICE_BATCH)):
+                for batch in _batches(missing, 16 * batch_size(device, CPU_BATCH, DEVICE_BATCH)):
                     yield batch, encode([text_of[digest] for digest in batch]).cpu().numpy()
                     bar.update(sum(map(_length, batch)))
 
         note_use(cache.folder, self.name if mode == "exact" else f"{self.name}, {mode}")
         fill_cache(cache, sorted(text_of), embed_missing)
-        self.model.cpu()
         return cache, digests
 
     @torch.no_grad()
@@ -114,6 +115,9 @@ class SentenceEncoder:
         self.model.requires_grad_(False)
         self.key = self._fingerprint()
 
+    def _paths(self, device: torch.device) -> FastPaths:
+        return FastPaths(self.model, self.key, partial(self._vectors, device=device), PROBE, device)
+
     def _vectors(self, texts: list[str], device: torch.device) -> Tensor:
         if self.pooling != "wk":
             options = {"device": str(device), "show_progress_bar": False, "convert_to_tensor": True}
@@ -142,11 +146,14 @@ def _length(digest: str) -> int:
 
 
 def _batches(digests: Sequence[str], tokens: int) -> Iterator[list[str]]:
-    """`digests` rise in length. A batch holds that many tokens, padding included."""
+    """`digests` rise in length. A batch holds at most that many tokens, of which little is padding."""
     batch: list[str] = []
+    filled = 0
     for digest in digests:
-        if batch and (len(batch) + 1) * _length(digest) > tokens:
+        padded = (len(batch) + 1) * _length(digest)
+        if batch and (padded > tokens or padded - filled - _length(digest) > MOST_PADDING * tokens):
             yield batch
-            batch = []
+            batch, filled = [], 0
         batch.append(digest)
+        filled += _length(digest)
     yield batch

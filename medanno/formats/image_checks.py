@@ -40,7 +40,7 @@ def _check(source: ImageSource) -> Checked:
     try:
         digest = image_digest(source)
         if digest not in _sound_digests:
-            open_image(source)
+            open_image(source, keep_grey=True)
             _sound_digests.add(digest)
         return Checked(digest)
     except InputError as error:

@@ -27,9 +27,9 @@ for _library in ("PIL", "tifffile", "imagecodecs"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def open_image(source: ImageSource) -> Image.Image:
-    """The picture as a viewer shows it, in 8-bit RGB."""
-    return _picture(source if isinstance(source, Image.Image) else stored_bytes(source), source)
+def open_image(source: ImageSource, keep_grey: bool = False) -> Image.Image:
+    """The picture as a viewer shows it, in 8-bit RGB; or with `keep_grey` in 8-bit grey, if it is stored as grey."""
+    return _picture(source if isinstance(source, Image.Image) else stored_bytes(source), source, keep_grey)
 
 
 def image_digest(source: ImageSource) -> str:
@@ -58,10 +58,11 @@ def _was_misread(content: bytes, source: object) -> bool:
     return False
 
 
-def _picture(given: bytes | Image.Image, source: object) -> Image.Image:
+def _picture(given: bytes | Image.Image, source: object, keep_grey: bool = False) -> Image.Image:
     try:
         image = given if isinstance(given, Image.Image) else _decoded(given, source)
-        return _to_rgb(ImageOps.exif_transpose(image))
+        image = _opaque_bytes(ImageOps.exif_transpose(image))
+        return image if keep_grey and image.mode == "L" else image.convert("RGB")
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -89,9 +90,9 @@ def _decoded(content: bytes, source: object) -> Image.Image:
     return read_deep(content, source) if is_misread_by_pillow(image, content) else image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _opaque_bytes(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(stretched(np.asarray(image)))  # Pillow's `convert` would clip these to white.
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert("RGB")
+        return Image.fromarray(stretched(np.asarray(image)))  # Pillow's `convert` would clip these to white.
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image

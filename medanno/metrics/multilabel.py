@@ -37,13 +37,15 @@ class ImageF1(Metric):
 
 def f1_by_threshold(scores: Tensor, gold: Tensor, gold_sizes: Tensor) -> Tensor:
     """(images, thresholds): each image's F1 if the concepts that exceed each of `THRESHOLDS` are predicted."""
-    exceeded = torch.bucketize(scores.double(), THRESHOLDS.to(scores.device))
+    scores = scores.double()
+    images, concepts = (scores > THRESHOLDS[0]).nonzero(as_tuple=True)  # Of thousands of concepts, few exceed any.
+    cells = images * len(THRESHOLDS) + torch.bucketize(scores[images, concepts], THRESHOLDS.to(scores.device)) - 1
 
-    def count_above(weights: Tensor) -> Tensor:
-        histogram = weights.new_zeros(len(scores), len(THRESHOLDS) + 1).scatter_add_(1, exceeded, weights)
-        return histogram.flip(1).cumsum(1).flip(1)[:, 1:]
+    def count_above(cells: Tensor) -> Tensor:
+        by_highest = cells.bincount(minlength=len(scores) * len(THRESHOLDS)).view(len(scores), len(THRESHOLDS))
+        return by_highest.flip(1).cumsum(1).flip(1)
 
-    return f1_from_counts(count_above(gold.float()), count_above(torch.ones_like(gold).float()), gold_sizes[:, None])
+    return f1_from_counts(count_above(cells[gold[images, concepts].bool()]), count_above(cells), gold_sizes[:, None])
 
 
 def best_threshold(curve: Tensor) -> tuple[float, float]:

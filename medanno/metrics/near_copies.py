@@ -24,9 +24,10 @@ def fingerprint(source: ImageSource) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
     try:
-        grey = np.asarray(open_image(source).convert("L").resize((SIDE, SIDE), Image.Resampling.BOX), np.float32)
+        picture = open_image(source, keep_grey=True).convert("L")
     except InputError:
         return np.zeros(SIDE**2, np.float32)
+    grey = np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BOX), np.float32)
     detail = (grey - gaussian_filter(grey, 1.5)).ravel()
     return detail / np.linalg.norm(detail) if detail.std() > 0.5 else np.zeros_like(detail)
 

@@ -1,5 +1,6 @@
 """A language model that sees the image, as a prefix of learnt embeddings: the paper's future work."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,7 @@ class PrefixCaptioner(PretrainedGenerator, ImageBank):
         require(self.neighbour_captions >= 0, "--model.neighbour_captions must not be negative.")
         self.bank_captions: list[str] = []
         self.bank_concepts: list[list[str]] = []
-        self._rows_of_case: dict[str, set[int]] = {}
+        self._training_hints: dict[str, list[int]] = {}
 
     @property
     def needs_other_labels(self) -> bool:
@@ -63,15 +64,18 @@ class PrefixCaptioner(PretrainedGenerator, ImageBank):
         self.bank_captions, names = captions_of(train), getattr(train, "concept_names", {})
         self.bank_concepts = [[names.get(c, c) for c in sample.concepts or ()] for sample in train.samples]
         require(not self.concepts or any(self.bank_concepts), "--model.concepts needs train_concepts.csv. Add it.")
-        for row, sample in enumerate(train.samples):
-            self._rows_of_case.setdefault(sample.group, set()).add(row)
+        self._training_hints = self._hints_from_other_cases(train)
 
     def losses(self, batch: ImageBatch) -> Tensor:
-        return self.losses_after(self._prompts(batch)[0], batch)
+        if self.training and self._voters():
+            hints = [self._training_hints[id_] for id_ in batch.ids]
+        else:
+            hints = self._looked_up(batch)[0]
+        return self.losses_after(self._prompts(batch, hints), batch)
 
     def predict_batch(self, batch: ImageBatch) -> list[CaptionPrediction]:
-        prompts, neighbours = self._prompts(batch)
-        return list(map(CaptionPrediction, batch.ids, self.generate(prompts), neighbours))
+        hints, neighbours = self._looked_up(batch)
+        return list(map(CaptionPrediction, batch.ids, self.generate(self._prompts(batch, hints)), neighbours))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         prefix: dict[str, Any] = {"params": self.project.parameters(), "lr": self.prefix_lr}
@@ -80,26 +84,30 @@ class PrefixCaptioner(PretrainedGenerator, ImageBank):
     def _voters(self) -> int:
         return max(self.neighbour_captions, CONCEPT_VOTERS * self.concepts)
 
-    def _prompts(self, batch: ImageBatch) -> tuple[list[Tensor], list[list[Neighbour]]]:
-        """Each image's embeddings, and the neighbours that went into them."""
-        vectors = self.vectors(batch)
+    def _prompts(self, batch: ImageBatch, hints: list[list[int]]) -> list[Tensor]:
         # Scaled down to about the size of a word's embedding.
-        prefixes = 0.1 * self.project(self.standardise(vectors)).unflatten(1, (self.prefix_length, -1))
-        nearest = self._nearest(batch, vectors)
-        hints = self.embedded([self._hints(list(found)) for found in nearest])
-        prompts = [torch.cat(parts) for parts in zip(prefixes, hints, strict=True)]
-        return prompts, [list(found.values()) for found in nearest]
+        prefixes = 0.1 * self.project(self.standardise(self.vectors(batch))).unflatten(1, (self.prefix_length, -1))
+        return [torch.cat(parts) for parts in zip(prefixes, self.embedded(hints), strict=True)]
 
-    def _nearest(self, batch: ImageBatch, vectors: Tensor) -> list[dict[int, Neighbour]]:
-        """By row of the bank. In training an image's own case is left out, or the model would learn to copy."""
+    def _looked_up(self, batch: ImageBatch) -> tuple[list[list[int]], list[list[Neighbour]]]:
+        """Each image's hints, and the neighbours that they come from."""
         if not self._voters():
-            return [{} for _ in batch.samples]
-        own = [self._rows_of_case.get(sample.group, set()) if self.training else set() for sample in batch.samples]
-        matches = self.search(vectors, self._voters() + max(map(len, own)))
-        return [
-            dict([pair for pair in zip(rows, neighbours, strict=True) if pair[0] not in hidden][: self._voters()])
-            for rows, neighbours, hidden in zip(matches.rows.tolist(), self.neighbours(matches), own, strict=True)
-        ]
+            return [self._hints([]) for _ in batch.samples], [[] for _ in batch.samples]
+        matches = self.search(self.vectors(batch), self._voters())
+        return list(map(self._hints, matches.rows.tolist())), self.neighbours(matches)
+
+    def _hints_from_other_cases(self, train: Images) -> dict[str, list[int]]:
+        """With its own case, the model would learn to copy. They are found once, so that no step waits for a search."""
+        rows_of_case = defaultdict(set)
+        for row, sample in enumerate(train.samples):
+            rows_of_case[sample.group].add(row)
+        hints = {}
+        for batch in train.batches():
+            own = [rows_of_case[sample.group] for sample in batch.samples]
+            nearest = self.search(self.vectors(batch), self._voters() + max(map(len, own))).rows.tolist()
+            for id_, rows, hidden in zip(batch.ids, nearest, own, strict=True):
+                hints[id_] = self._hints([row for row in rows if row not in hidden][: self._voters()])
+        return hints
 
     def _hints(self, rows: list[int]) -> list[int]:
         lines = [self.training_text(self.bank_captions[row]) for row in rows[: self.neighbour_captions]]

@@ -71,4 +71,4 @@ class KernelTagger(KernelSystem, ConceptSystem):
 def _candidates(scores: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's best scores and their columns. Concepts that always occur together tie, and keep their order."""
     ranked, columns = scores.round(decimals=9).sort(dim=1, descending=True, stable=True)
-    return ranked[:, :CANDIDATES], columns[:, :CANDIDATES]
+    return ranked[:, :CANDIDATES].clone(), columns[:, :CANDIDATES].clone()  # A view would keep the whole alive.

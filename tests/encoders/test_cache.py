@@ -61,3 +61,11 @@ def test_a_cache_that_cannot_be_written_names_its_variable(cold_cache):
     cold_cache.write_text("a file in the way")
     with pytest.raises(InputError, match="MEDANNO_CACHE"):
         EmbeddingCache("key").write([batch(1)])
+
+
+def test_a_reader_holds_only_what_it_asks_for_and_may_ask_for_more():
+    EmbeddingCache("key").write([batch(*range(1000))])
+    reader = EmbeddingCache("key")
+    assert reader.missing(["d5", "d", "d1000", "e"]) == ["d", "d1000", "e"]
+    assert list(reader._places) == ["d5"]
+    assert np.array_equal(reader.read(["d999", "d50"]), batch(999, 50)[1])

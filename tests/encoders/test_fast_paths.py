@@ -1,15 +1,22 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 from medanno.encoders import embedding, fast_paths, sentence
+from medanno.encoders.cache import EmbeddingCache
+from medanno.encoders.dense import quantised
 from medanno.encoders.embedding import embed_images
+from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.image import load_image_encoder
+from medanno.encoders.preprocessing import Preprocessing
 from medanno.encoders.sentence import SentenceEncoder
+from medanno.errors import InputError
 from medanno.formats.images import open_image
 from tests.support import metrics_in
 
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 CPU = torch.device("cpu")
 TEXTS = [f"name {'ab' * n}" for n in range(30)]
 
@@ -19,33 +26,85 @@ def all_work_is_long(monkeypatch, cold_cache):
     monkeypatch.setattr(sentence, "LONG_WORK", 0)
     monkeypatch.setattr(sentence, "CPU_BATCH", 12)
     monkeypatch.setattr(embedding, "LONG_WORK", 0)
+    monkeypatch.setattr(fast_paths, "_checked_modes", {})
 
 
-def vectors(encoder, fast):
-    cache, digests = encoder.embed(TEXTS, CPU, fast)
+def vectors(encoder, fast, device=CPU):
+    cache, digests = encoder.embed(TEXTS, device, fast)
     return cache.read(digests)
 
 
+def operators(run, inputs):
+    with torch.autograd.profiler.profile() as profile:
+        run(inputs)
+    return {event.name for event in profile.function_events}
+
+
 @pytest.mark.parametrize("pooling", ["default", "wk"])
-@pytest.mark.parametrize("has_bf16", [False, True])
-def test_fast_sentences_are_close_and_never_mix_with_exact_ones(sentence_model, monkeypatch, pooling, has_bf16):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
-    encoder = SentenceEncoder(str(sentence_model), pooling)
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_fast_sentences_are_close_and_never_mix_with_exact_ones(sentence_model, pooling, device):
+    encoder, device = SentenceEncoder(str(sentence_model), pooling), torch.device(device)
     plain = encoder.encode(TEXTS, CPU)
-    fast, exact = vectors(encoder, True), vectors(encoder, False)
+    fast, exact = vectors(encoder, True, device), vectors(encoder, False, device)
     assert np.allclose(exact, plain, atol=1e-5)
     assert not np.allclose(fast, plain, atol=1e-4)
-    assert torch.cosine_similarity(torch.tensor(fast), torch.tensor(plain)).min() > 0.98
+    assert torch.cosine_similarity(torch.tensor(fast), torch.tensor(plain)).min() > 0.99
     assert np.array_equal(encoder.encode(TEXTS, CPU), plain)
 
 
-@pytest.mark.parametrize("fault", [lambda layer: lambda inputs: -layer.bias.expand(*inputs.shape[:-1], -1), None])
+def test_int8_keeps_a_real_models_vectors():
+    encoder = SentenceEncoder("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+    texts = ["Schmerzen im linken Knie", "Systolic blood pressure", "How often did you feel tired last week?", "BMI"]
+    cache, digests = encoder.embed(texts, CPU, fast=True)
+    cosines = torch.cosine_similarity(torch.tensor(cache.read(digests)), torch.tensor(encoder.encode(texts, CPU)))
+    assert 0.995 < cosines.min() < 0.99999
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+@torch.no_grad()
+def test_an_int8_token_is_not_changed_by_an_outlier_in_its_batch(has_bias):
+    torch.manual_seed(0)
+    layer, tokens = nn.Linear(64, 16, has_bias), torch.randn(2, 3, 64)
+    tokens[1, 0], tokens[1, 1] = 1000 * tokens[1, 0], 0
+    together = quantised(layer)(tokens)
+    assert torch.allclose(together[0], quantised(layer)(tokens[0]), atol=1e-6)
+    assert ((together - layer(tokens)).norm(dim=2) <= 0.03 * layer(tokens).norm(dim=2) + 1e-9).all()
+
+
+WRONG_OR_MISSING = [lambda layer: lambda inputs: -layer.bias.expand(*inputs.shape[:-1], -1), None]
+
+
+@pytest.mark.parametrize("fault", WRONG_OR_MISSING)
 def test_a_path_that_is_wrong_or_missing_gives_way(monkeypatch, fault):
     monkeypatch.setattr(fast_paths, "packed", fault)
     model, inputs = nn.Sequential(nn.Linear(4, 3)), torch.randn(2, 4)
     expected = model(inputs)
-    with fast_paths.quickest(model, model, inputs, CPU, "exact", True) as encode:
+    with FastPaths(model, "", model, inputs, CPU).quickest("exact", is_long=True) as encode:
         assert torch.equal(encode(inputs), expected)
+
+
+@pytest.mark.parametrize("fault", WRONG_OR_MISSING)
+def test_a_fast_mode_that_gives_way_uses_the_exact_cache(sentence_model, monkeypatch, capsys, fault):
+    monkeypatch.setattr(fast_paths, "quantised", fault)
+    fast_paths.warn_once.cache_clear()
+    encoder = SentenceEncoder(str(sentence_model))
+    cache, digests = encoder.embed(TEXTS, CPU, fast=True)
+    assert cache.folder.name == encoder.vectors_key(CPU, fast=True) == encoder.key
+    assert np.allclose(cache.read(digests), encoder.encode(TEXTS, CPU), atol=1e-5)
+    assert "does not run in int8" in capsys.readouterr().err
+
+
+def test_an_error_takes_the_encoder_off_its_path(sentence_model, monkeypatch):
+    def fail(cache, batches):
+        next(batches)
+        raise InputError("The disk is full.")
+
+    monkeypatch.setattr(EmbeddingCache, "write", fail)
+    encoder = SentenceEncoder(str(sentence_model))
+    plain = encoder.encode(TEXTS, CPU)
+    with pytest.raises(InputError) as still_held:
+        vectors(encoder, True)
+    assert np.array_equal(encoder.encode(TEXTS, CPU), plain), still_held
 
 
 def test_the_tuned_paths_are_taken_and_give_the_plain_vectors(data, encoder):
@@ -53,12 +112,31 @@ def test_the_tuned_paths_are_taken_and_give_the_plain_vectors(data, encoder):
     pixels = torch.stack([model.preprocessing.pixels(open_image(path)) for path in images.values()])
     assert np.allclose(embed_images(model, images, CPU).read(list(images)), model(pixels), atol=1e-4)
     dense = nn.Sequential(nn.Linear(4, 3))
-    for module, inputs, operator in [(model, pixels, "aten::batch_norm"), (dense, torch.ones(2, 4), "aten::linear")]:
-        with fast_paths.quickest(module, module, inputs, CPU, "exact", True) as encode:
-            for run, is_plain in [(module, module is model), (encode, False)]:
-                with torch.autograd.profiler.profile() as profile:
-                    run(inputs)
-                assert (operator in {event.name for event in profile.function_events}) == is_plain
+    for module, inputs, operator in [(model, pixels, "aten::conv2d"), (dense, torch.ones(2, 4), "aten::linear")]:
+        assert operator in operators(module, inputs)
+        with FastPaths(module, "", module, inputs, CPU).quickest("exact", is_long=True) as encode:
+            assert operator not in operators(encode, inputs)
+    assert not torch.jit.onednn_fusion_enabled()
+
+
+def test_batches_hold_every_text_once_and_little_padding():
+    lengths = sorted(np.random.default_rng(0).geometric(0.08, 500) + 2)
+    digests = [f"{length:04}{number}" for number, length in enumerate(lengths)]
+    batches = list(sentence._batches(digests, 512))
+    padded = [len(batch) * int(batch[-1][:4]) for batch in batches]
+    assert [digest for batch in batches for digest in batch] == digests
+    assert max(padded) <= 512
+    assert sum(padded) < 1.07 * sum(lengths)
+    assert len(batches) < 2 * sum(lengths) / 512
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "1", "I;16", "RGB"])
+def test_resizing_one_channel_gives_the_pixels_of_resizing_three(mode, interpolation, tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(50, 70), dtype=np.uint8)).convert(mode).save(tmp_path / "a.png")  # fmt: skip
+    expected = open_image(tmp_path / "a.png").resize((32, 32), Image.Resampling[interpolation.upper()])
+    pixels = Preprocessing(32, [0] * 3, [1] * 3, interpolation).read(tmp_path / "a.png")
+    assert np.array_equal(pixels.permute(1, 2, 0), expected)
 
 
 def test_a_checkpoint_remembers_the_fast_mode(cli, data, encoder, tmp_path, monkeypatch, cold_cache):

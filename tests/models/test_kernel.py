@@ -44,9 +44,10 @@ def test_with_few_landmarks_it_is_ridge_on_their_kernel():
     assert torch.allclose(model(VECTORS), expected, atol=2e-3)
 
 
-def test_calibration_recovers_known_probabilities():
+@pytest.mark.parametrize("shape", [(40_000,), (10_500, 40)])  # The second is fitted to every other image.
+def test_calibration_recovers_known_probabilities(shape):
     torch.manual_seed(0)
-    scores, cases = torch.rand(40_000, dtype=torch.float64), torch.randint(1, 100, (40_000,)).double()
+    scores, cases = torch.rand(shape, dtype=torch.float64), torch.randint(1, 100, shape).double()
     probabilities = (8 * scores - 3 - 0.4 * cases.log1p()).sigmoid()
     calibrator = Calibrator()
     calibrator.fit(scores, cases, torch.bernoulli(probabilities))
