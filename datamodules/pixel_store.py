@@ -14,6 +14,7 @@ import numpy as np
 from medanno.encoders.cache import EmbeddingCache
 from medanno.encoders.embedding import Batches, fill_cache
 from medanno.encoders.preprocessing import Preprocessing
+from medanno.formats.arrays import mapped
 from medanno.formats.cache_folder import cache_root, note_use
 from medanno.formats.images import ImageSource
 from medanno.progress import progress
@@ -63,4 +64,4 @@ def store_pixels(preprocessing: Preprocessing, images: Mapping[str, ImageSource]
 
 @lru_cache(maxsize=512)  # Mapping a shard costs more than reading an image, but each map holds a file open.
 def _mapped(folder: Path, shard: str) -> np.ndarray:
-    return np.asarray(np.load(folder / f"{shard}.vectors.npy", mmap_mode="r"))
+    return mapped(folder / f"{shard}.vectors.npy")

@@ -15,7 +15,7 @@ from benchmarks.speed.race import Setting, alone, medanno
 from medanno.commands.demo_encoder import save_tiny_encoder
 from medanno.datamodules.forms import FormData
 from medanno.encoders.cache import EmbeddingCache
-from medanno.encoders.index import index_path
+from medanno.encoders.index import Texts, index_path
 from medanno.encoders.sentence import SentenceEncoder
 from medanno.formats.tables import write_table
 
@@ -24,7 +24,6 @@ IMAGE_COMMANDS = (
     "evaluate --config concepts/knn",
     "train --config concepts/tagger --trainer.max_epochs 3",
     "evaluate --config concepts/best",
-    "evaluate --config captions/best",
 )
 
 
@@ -49,7 +48,7 @@ def many_names(setting: Setting) -> None:
         alone(partial(_write_terminology, root, count, width), setting)
         show = partial(_show, f"{count:,} × {width}", setting=setting, cache=root / "cache")
         show("first reading", lambda root=root: len(FormData(root=str(root)).concepts.texts))
-        alone(partial(_write_index, root, width), setting, root / "cache")
+        alone(partial(_index_terminology, root), setting, root / "cache")
         line = f"predict --config forms/multi --model.encoder {root}/encoder --model.top_k 5 --data.root {root}"
         show("predict", partial(medanno, f"{line} {root}/form.txt --out {root}/run.csv", setting))
 
@@ -93,12 +92,17 @@ def _write_terminology(root: Path, count: int, width: int) -> None:
     BertModel(BertConfig(vocab_size=len(tokens), **shape)).save_pretrained(root / "encoder")
 
 
-def _write_index(root: Path, width: int) -> None:
+def _index_terminology(root: Path) -> None:
+    write_generated_index(FormData(root=str(root)).concepts, str(root / "encoder"))
+
+
+def write_generated_index(names: Texts, encoder_name: str) -> None:
     """And the names' entries in the embedding cache, among which a question is looked up."""
-    terminology, key = FormData(root=str(root)).concepts, SentenceEncoder(str(root / "encoder")).key
-    vectors = np.lib.format.open_memmap(index_path(terminology, key), "w+", np.float32, (len(terminology.texts), width))
+    encoder = SentenceEncoder(encoder_name)
+    shape = len(names.texts), encoder.encode(["width"], torch.device("cpu")).shape[1]
+    vectors = np.lib.format.open_memmap(index_path(names, encoder.key), "w+", np.float32, shape)
     for start in range(0, len(vectors), 20_000):
         block = vectors[start : start + 20_000]
         block[:] = torch.randn(block.shape).numpy()
-        EmbeddingCache(key).write([([f"0012{secrets.token_hex(14)}" for _ in block], block)])
+        EmbeddingCache(encoder.key).write([([f"0012{secrets.token_hex(14)}" for _ in block], block)])
     vectors.flush()

@@ -71,7 +71,7 @@ def _workers(setting: Setting) -> int:
 
 
 def images(setting: Setting) -> None:
-    paths = files_of(setting, setting.size(384))
+    paths = files_of(setting, setting.size(512))
 
     def ours(fast: bool) -> Callable[[], Any]:
         encoder = load_image_encoder(ENCODER)
@@ -88,7 +88,9 @@ def images(setting: Setting) -> None:
         loader = DataLoader(Files(paths, model), 32, num_workers=_workers(setting))
         return torch.inference_mode()(lambda: torch.cat([model(x.to(setting.device)) for x in loader]).cpu().numpy())
 
-    tuned = {"timm loop, our allocator": peer, "medanno": partial(ours, False), "medanno, fast": partial(ours, True)}
+    tuned = {"timm loop, our allocator": peer, "medanno": partial(ours, False)}
+    if setting.device.type != "cpu" or torch.cpu._is_avx512_bf16_supported():  # Else the fast mode changes nothing.
+        tuned["medanno, fast"] = partial(ours, True)
     timings = race({"timm loop": peer} | {name: with_our_allocator(side) for name, side in tuned.items()}, setting)
     show(f"embed {len(paths)} images", timings, ["timm loop"], setting, FLOPS_PER_IMAGE * len(paths), lowest_cosine)
 

@@ -38,6 +38,11 @@ class Setting:
     def size(self, count: int) -> int:
         return max(8, round(count * self.scale))
 
+    @property
+    def device_flags(self) -> str:
+        devices = 1 if self.device.index is None else f"[{self.device.index}]"
+        return f"--trainer.accelerator {self.device.type} --trainer.devices {devices}"
+
 
 @dataclass
 class Timing:
@@ -97,9 +102,8 @@ def with_our_allocator(side: Side) -> Side:
 
 def medanno(line: str, setting: Setting) -> None:
     keep_freed_memory()
-    flags = f"--wandb.mode disabled --overwrite --trainer.accelerator {setting.device.type} --trainer.devices 1"
     with redirect_stdout(io.StringIO()), redirect_stderr(messages := io.StringIO()):
-        code = main([*line.split(), *flags.split()])
+        code = main(f"{line} --wandb.mode disabled --overwrite {setting.device_flags}".split())
     if code:
         raise RuntimeError(messages.getvalue())
 

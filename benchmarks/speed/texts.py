@@ -15,6 +15,7 @@ from benchmarks.speed.race import Setting, Side, race, show, with_our_allocator
 from medanno.encoders.sentence import Pooling, SentenceEncoder
 from medanno.formats.terminologies import TerminologyFilters
 from medanno.formats.terminologies.files import read_names
+from medanno.progress import without_loading_bars
 from medanno.retrieval.strings import StringIndex, plain, trigrams
 from medanno.retrieval.topk import top_k
 
@@ -56,7 +57,8 @@ def names(setting: Setting) -> None:
         return work
 
     def peer(batch_size: int) -> Callable[[], Any]:
-        model = SentenceTransformer(ENCODER, device=str(setting.device))
+        with without_loading_bars():
+            model = SentenceTransformer(ENCODER, device=str(setting.device))
         model.encode(texts[:8])
         return lambda: (model.encode(texts, batch_size=batch_size), 0)
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from medanno.annotation.cleanup import clean_name, find_acronyms, without_loinc_axes
 from medanno.annotation.prefixes import Prefixes
 from medanno.errors import InputError, first_line, require
-from medanno.formats.arrays import Strings, save_array
+from medanno.formats.arrays import Strings, mapped, save_array
 from medanno.formats.terminologies.names import Name, is_from
 from medanno.formats.terminologies.store import Terminology
 
@@ -73,7 +73,7 @@ class _Runs:
     """Lists of numbers, stored end to end."""
 
     def __init__(self, path: Path) -> None:
-        self._values, self._starts = (np.load(f"{path}.{part}.npy", mmap_mode="r") for part in ("values", "starts"))
+        self._values, self._starts = (mapped(Path(f"{path}.{part}.npy")) for part in ("values", "starts"))
 
     def __getitem__(self, row: int) -> np.ndarray:
         return self._values[self._starts[row] : self._starts[row + 1]]

@@ -1,5 +1,6 @@
-"""Faster dense layers for inference: float32 through oneDNN, which beats torch's default MKL, or int8."""
+"""Faster dense layers on a CPU: float32 through oneDNN, which beats torch's default MKL, or int8 through FBGEMM."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 Forward = Callable[[Tensor], Tensor]
 # Weights get 7 bits. With 8, sums of two products overflow on a CPU without VNNI, and vectors would differ by CPU.
-WEIGHT_STEPS, INPUT_STEPS = 63, 255
+WEIGHT_STEPS = 63
 
 
 @contextmanager
@@ -31,25 +32,23 @@ def packed(layer: nn.Linear) -> Forward:
 
 
 def quantised(layer: nn.Linear) -> Forward:
-    """Through oneDNN, with a scale for each output's weights and a range for each token.
+    """Weights have a scale for each output, and inputs a range for each token.
 
-    torch's own dynamic int8 has one range for a whole batch, which a few outliers use up: it turns LaBSE's vectors by
-    40 degrees, and makes each depend on its batch.
+    torch's own dynamic int8 has one range for a whole batch, which a few outliers use up: LaBSE's vectors then keep a
+    cosine of only 0.75, and each depends on its batch.
     """
     scales = layer.weight.abs().amax(1).clamp_min(1e-12) / WEIGHT_STEPS
-    weight = (layer.weight / scales[:, None]).round_()
-    sums, zero_points = weight.sum(1) * scales, torch.zeros(len(scales), dtype=torch.long)
+    with warnings.catch_warnings(action="ignore"):
+        weight = torch.quantize_per_channel(
+            layer.weight.detach(), scales, torch.zeros_like(scales).long(), 0, torch.qint8
+        )
+    sums, weight = weight.int_repr().sum(1) * scales, torch.ops.quantized.linear_prepack(weight, None)
     bias = torch.zeros_like(sums) if layer.bias is None else layer.bias
-    weight = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None)
 
     def forward(inputs: Tensor) -> Tensor:
-        rows = inputs.reshape(-1, layer.in_features)
-        lowest = rows.amin(1, keepdim=True)
-        step = (rows.amax(1, keepdim=True) - lowest).clamp_min(1e-12) / INPUT_STEPS
-        steps = (rows - (lowest - step / 2)).div_(step).to(torch.uint8)
-        products = torch.ops.onednn.qlinear_pointwise(
-            steps, 1.0, 0, weight, scales, zero_points, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return torch.addcmul(bias, products, step, out=products).addcmul_(lowest, sums).view(*inputs.shape[:-1], -1)
+        lowest = inputs.amin(-1, keepdim=True)
+        span = (inputs.amax(-1, keepdim=True) - lowest).clamp_min(1e-12)
+        products = torch.ops.quantized.linear_dynamic((inputs - lowest).div_(span), weight, reduce_range=False)
+        return torch.addcmul(bias, products, span, out=products).addcmul_(lowest, sums)
 
     return forward

@@ -17,7 +17,7 @@ from medanno.formats.images import ImageSource
 from medanno.progress import progress
 
 CPU_BATCH, DEVICE_BATCH = 2, 64
-LONG_WORK = 100 * 224**2  # Pixels.
+LONG_WORK = 200 * 224**2  # Pixels.
 
 Batches = Generator[tuple[Sequence[str], np.ndarray], None, None]
 

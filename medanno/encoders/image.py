@@ -33,6 +33,7 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.name, self.backbone, self.preprocessing, self.features = name, backbone, preprocessing, features
         self.key = ""
+        self._hashed: tuple[object, str] = None, ""
         self.trained_on: list[str] = []  # Digests of the images that its weights have seen in medanno.
         self.freeze()
 
@@ -84,10 +85,15 @@ class ImageEncoder(nn.Module):
 
     def update_key(self) -> None:
         """A frozen encoder's key is a fingerprint of all that decides its vectors. It names their cache."""
-        digest = hashlib.sha256(json.dumps(self._definition(), sort_keys=True).encode())
-        for _, tensor in sorted(self.backbone.state_dict().items()):
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        self.key = digest.hexdigest()[:32]
+        definition = json.dumps(self._definition(), sort_keys=True)
+        tensors = [tensor for _, tensor in sorted(self.backbone.state_dict().items())]
+        glance = definition, [tensor.sum().item() for tensor in tensors]  # Hashing takes longer than predicting.
+        if glance != self._hashed[0]:
+            digest = hashlib.sha256(definition.encode())
+            for tensor in tensors:
+                digest.update(tensor.cpu().contiguous().numpy().data)
+            self._hashed = glance, digest.hexdigest()[:32]
+        self.key = self._hashed[1]
 
     def record(self) -> dict[str, Any]:
         """The encoder's section of a checkpoint."""

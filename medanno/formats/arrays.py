@@ -13,7 +13,7 @@ class Strings:
     """A list of texts, as UTF-8 bytes and the offsets at which each starts."""
 
     def __init__(self, path: Path) -> None:
-        self._bytes, self._starts = (np.load(f"{path}.{part}.npy", mmap_mode="r") for part in ("bytes", "starts"))
+        self._bytes, self._starts = (mapped(Path(f"{path}.{part}.npy")) for part in ("bytes", "starts"))
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -30,6 +30,11 @@ class Strings:
         encoded = [text.encode() for text in texts]
         save_array(Path(f"{path}.bytes.npy"), np.frombuffer(b"".join(encoded), np.uint8))
         save_array(Path(f"{path}.starts.npy"), np.cumsum([0, *map(len, encoded)]))
+
+
+def mapped(path: Path) -> np.ndarray:
+    """As a plain array, whose small slices cost a tenth of a memmap's."""
+    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
