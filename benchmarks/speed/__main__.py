@@ -1,6 +1,6 @@
 """Times medanno and its peers in turn, on the same input and threads. It needs `pip install '.[benchmark]'`.
 
-python -m benchmarks.speed [WORK…] [--terminology FILE] [--images DIR] [--device cuda --scale 100]
+python -m benchmarks.speed [WORK…] [--terminology FILE] [--images DIR] [--device cuda]
 """
 
 import argparse

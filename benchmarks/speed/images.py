@@ -71,7 +71,7 @@ def _workers(setting: Setting) -> int:
 
 
 def images(setting: Setting) -> None:
-    paths = files_of(setting, setting.size(512))
+    paths = files_of(setting, setting.embedded(512))
 
     def ours(fast: bool) -> Callable[[], Any]:
         encoder = load_image_encoder(ENCODER)
@@ -89,15 +89,18 @@ def images(setting: Setting) -> None:
         return torch.inference_mode()(lambda: torch.cat([model(x.to(setting.device)) for x in loader]).cpu().numpy())
 
     tuned = {"timm loop, our allocator": peer, "medanno": partial(ours, False)}
-    if setting.device.type != "cpu" or torch.cpu._is_avx512_bf16_supported():  # Else the fast mode changes nothing.
+    if setting.device.type != "cpu" or torch.cpu._is_avx512_bf16_supported():
         tuned["medanno, fast"] = partial(ours, True)
+    else:
+        print("\nThis CPU has no bfloat16, so the fast mode changes nothing for ResNet-50, and has no row.")
     timings = race({"timm loop": peer} | {name: with_our_allocator(side) for name, side in tuned.items()}, setting)
     show(f"embed {len(paths)} images", timings, ["timm loop"], setting, FLOPS_PER_IMAGE * len(paths), lowest_cosine)
 
 
 def tagger(setting: Setting) -> None:
-    """Ours is the whole command. The peer runs one epoch, without validation, and its time is multiplied."""
-    paths, root = files_of(setting, setting.size(128)), setting.scratch / "tagger"
+    """Ours is the whole command. The peer has no validation; on a CPU it runs one epoch, whose time is multiplied."""
+    epochs = 1 if setting.device.type == "cpu" else EPOCHS
+    paths, root = files_of(setting, setting.embedded(128)), setting.scratch / "tagger"
     write_table(
         root / "train_concepts.csv", ["ID", "CUIs"], [(p.stem, f"C{n % CONCEPTS}") for n, p in enumerate(paths)]
     )
@@ -110,12 +113,17 @@ def tagger(setting: Setting) -> None:
         model = FrozenEncoderTagger()
         loader = DataLoader(Files(paths, model.encoder), 32, num_workers=_workers(setting))
         quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-        return lambda: Trainer(accelerator=setting.device.type, devices=1, max_epochs=1, **quiet).fit(model, loader)
+        devices = [setting.device.index] if setting.device.index else 1
+        trainer = partial(Trainer, accelerator=setting.device.type, devices=devices, **quiet)
+        trainer(max_steps=1).fit(model, loader)  # What happens only once is not to be multiplied.
+        return lambda: trainer(max_epochs=epochs).fit(model, loader)
 
-    name = f"Lightning loop, 1 epoch × {EPOCHS}"
-    timings = race({name: peer, "medanno": lambda: partial(medanno, line, setting)}, setting)
-    timings[name].seconds = [EPOCHS * seconds for seconds in timings[name].seconds]
-    show(f"train the tagger on {len(paths)} images", timings, [name], setting)
+    peers = {"Lightning loop": peer, "Lightning loop, our allocator": with_our_allocator(peer)}
+    timings = race(peers | {"medanno": lambda: partial(medanno, line, setting)}, setting)
+    for name in peers:
+        timings[name].seconds = [EPOCHS / epochs * seconds for seconds in timings[name].seconds]
+    title = f"train the tagger on {len(paths)} images; the loop's time is from {epochs} of {EPOCHS} epochs"
+    show(title, timings, ["Lightning loop"], setting)
 
 
 def feeding(setting: Setting) -> None:

@@ -20,6 +20,7 @@ import torch
 from medanno.commands.allocator import keep_freed_memory
 from medanno.commands.main import main
 from medanno.encoders.dense import packed
+from medanno.formats import image_checks
 
 Side = Callable[[], Callable[[], Any]]
 """Sets up, untimed, and returns the work to time."""
@@ -37,6 +38,10 @@ class Setting:
 
     def size(self, count: int) -> int:
         return max(8, round(count * self.scale))
+
+    def embedded(self, count: int) -> int:
+        """How many inputs to embed. A GPU would finish a CPU's number before it was timed."""
+        return self.size(count if self.device.type == "cpu" else 20 * count)
 
     @property
     def device_flags(self) -> str:
@@ -151,10 +156,11 @@ def _serve(side: Side, pipe: Connection, setting: Setting, cache: Path | None) -
     while pipe.recv():
         with tempfile.TemporaryDirectory(dir=setting.scratch) as cold, _watched_memory() as readings:
             os.environ["MEDANNO_CACHE"] = str(cache or cold)
+            image_checks._sound_digests.clear()
             start = time.perf_counter()
             result = work()
             seconds = time.perf_counter() - start
-        on_device = torch.cuda.max_memory_allocated(setting.device) if torch.cuda.is_initialized() else 0
+        on_device = torch.cuda.max_memory_allocated(setting.device) if setting.device.type == "cuda" else 0
         pipe.send((seconds, max(readings) - inherited, on_device / 2**30, result))
 
 

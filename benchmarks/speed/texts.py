@@ -44,7 +44,7 @@ def same_rows(ours: Any, theirs: Any) -> str:
 
 
 def names(setting: Setting) -> None:
-    texts = names_of(setting, setting.size(1000))
+    texts = names_of(setting, setting.embedded(1000))
 
     def ours(pooling: Pooling, fast: bool) -> Callable[[], Any]:
         encoder = SentenceEncoder(ENCODER, pooling)
@@ -99,7 +99,8 @@ def search(setting: Setting) -> None:
         return lambda: [[hit["corpus_id"] for hit in hits] for hits in run()]
 
     peers: dict[str, Side] = {"FAISS flat": faiss_flat, "semantic_search": semantic_search}
-    timings = race(peers | {"medanno": with_our_allocator(ours)}, setting)
+    tuned = {"semantic_search, our allocator": semantic_search, "medanno": ours}
+    timings = race(peers | {name: with_our_allocator(side) for name, side in tuned.items()}, setting)
     show(f"top 5 of 500 in {bank.shape}", timings, list(peers), setting, 2 * 500 * bank.size, same_rows)
 
 

@@ -29,6 +29,9 @@ class EmbeddingCache:
         self._searched: set[str] = set()
         self._places: dict[str, tuple[str, int]] = {}
 
+    def is_empty(self) -> bool:
+        return not any(self.folder.glob("*.digests.npy"))
+
     def missing(self, digests: Iterable[str]) -> list[str]:
         """Those that no writer has stored yet."""
         absent = [digest for digest in digests if digest not in self._places]
@@ -89,7 +92,7 @@ class EmbeddingCache:
         """Only what is sought is kept, so a form does not pay for the millions of names that share its cache."""
         sought = np.sort(np.array(list(self._sought), np.bytes_))
         for path in sorted(self.folder.glob("*.digests.npy")):
-            if (shard := path.name.partition(".")[0]) in self._searched:
+            if not self._sought or (shard := path.name.partition(".")[0]) in self._searched:
                 continue
             self._searched.add(shard)
             try:

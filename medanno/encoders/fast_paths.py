@@ -10,8 +10,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from medanno import distributed
+from medanno.encoders.cache import EmbeddingCache
 from medanno.encoders.dense import packed, quantised, replaced_dense_layers
-from medanno.errors import first_line
+from medanno.errors import InputError, first_line
 from medanno.precision import full_precision
 from medanno.progress import warn_once
 
@@ -20,7 +22,6 @@ Encode = Callable[[Any], Tensor]
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 EXACT_ERROR, REDUCED_ERROR = 1e-4, 0.25  # The most that a probe's vector may be off, as a share of its length.
 REDUCED_VERSION = 2  # In the cache's key: raise it with any change to what a reduced mode computes.
-_checked_modes: dict[tuple[str, str, Mode], Mode] = {}
 
 
 @dataclass
@@ -34,16 +35,16 @@ class FastPaths:
     device: torch.device
 
     def mode(self, fast: bool) -> Mode:
-        """The reduced precision that the device runs best, if one is wanted and the model passes the check in it."""
-        if not fast or (wanted := self._best_precision()) == "exact":
+        """The reduced precision that the device runs best, if one is wanted. All ranks call it, and get the same."""
+        if not fast:
             return "exact"
-        if (key := (self.fingerprint, self.device.type, wanted)) not in _checked_modes:
-            with self._on_device(), ExitStack() as changes:
-                _, fault = self._tried(wanted, changes)
-            if fault:
-                warn_once(f"An encoder does not run in {wanted} ({fault}), so it runs in float32.")
-            _checked_modes[key] = "exact" if fault else wanted
-        return _checked_modes[key]
+        wanted = self._best_precision()
+        modes = set(distributed.gather(wanted if wanted == "exact" or self._passes(wanted) else "exact"))
+        if len(modes) > 1:
+            warn_once(
+                f"The ranks cannot all run an encoder in one precision ({', '.join(sorted(modes))}). It is exact."
+            )
+        return modes.pop() if len(modes) == 1 else "exact"
 
     def cache_key(self, mode: Mode) -> str:
         """Each mode has its own vectors."""
@@ -56,7 +57,11 @@ class FastPaths:
         with self._on_device(), ExitStack() as changes:
             quick = None
             if mode != "exact":
-                quick = self._set_up(mode, changes)
+                try:
+                    quick = self._set_up(mode, changes)
+                except Exception as error:  # It passed the check on another machine, or with another torch.
+                    fault = f"An encoder no longer runs in {mode} here ({first_line(error)})."
+                    raise InputError(f"{fault} Add --data.fast false.") from error
             elif is_long and self.device.type == "cpu":
                 quick, _ = self._tried(mode, changes)
             yield quick or self._in_precision(self.encode, "exact")
@@ -72,6 +77,16 @@ class FastPaths:
             return "bf16"
         warn_once("--data.fast changes nothing for a convolutional encoder on a CPU without bfloat16.")
         return "exact"
+
+    def _passes(self, mode: Mode) -> bool:
+        """The check takes seconds, and a cache with vectors in it shows that it was passed."""
+        if not EmbeddingCache(self.cache_key(mode)).is_empty():
+            return True
+        with self._on_device(), ExitStack() as changes:
+            _, fault = self._tried(mode, changes)
+        if fault:
+            warn_once(f"An encoder does not run in {mode} ({fault}), so it runs in float32.")
+        return not fault
 
     def _tried(self, mode: Mode, changes: ExitStack) -> tuple[Encode | None, str]:
         """The path, or what is wrong with it; and then `changes` are undone."""

@@ -87,7 +87,7 @@ class ImageEncoder(nn.Module):
         """A frozen encoder's key is a fingerprint of all that decides its vectors. It names their cache."""
         definition = json.dumps(self._definition(), sort_keys=True)
         tensors = [tensor for _, tensor in sorted(self.backbone.state_dict().items())]
-        glance = definition, [tensor.sum().item() for tensor in tensors]  # Hashing takes longer than predicting.
+        glance = definition, list(map(_glance, tensors))  # Hashing a large model takes longer than predicting an image.
         if glance != self._hashed[0]:
             digest = hashlib.sha256(definition.encode())
             for tensor in tensors:
@@ -143,6 +143,11 @@ def load_image_encoder(source: str, size: int | None = None, features: Features 
     if size is not None:
         encoder._probe()
     return encoder
+
+
+def _glance(tensor: Tensor) -> tuple[float, bytes]:
+    """The sum shows a changed value, and the sample a changed order."""
+    return tensor.sum().item(), tensor.flatten()[:: tensor.numel() // 1000 + 1].cpu().numpy().tobytes()
 
 
 def _summarise(layer: Layer) -> Tensor:

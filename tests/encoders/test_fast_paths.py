@@ -26,7 +26,6 @@ def all_work_is_long(monkeypatch, cold_cache):
     monkeypatch.setattr(sentence, "LONG_WORK", 0)
     monkeypatch.setattr(sentence, "CPU_BATCH", 12)
     monkeypatch.setattr(embedding, "LONG_WORK", 0)
-    monkeypatch.setattr(fast_paths, "_checked_modes", {})
 
 
 def vectors(encoder, fast, device=CPU):
@@ -37,7 +36,7 @@ def vectors(encoder, fast, device=CPU):
 def operators(run, inputs):
     with torch.autograd.profiler.profile() as profile:
         run(inputs)
-    return {event.name for event in profile.function_events}
+    return " ".join(event.name for event in profile.function_events)
 
 
 @pytest.mark.parametrize("pooling", ["default", "wk"])
@@ -94,6 +93,22 @@ def test_a_fast_mode_that_gives_way_uses_the_exact_cache(sentence_model, monkeyp
     assert "does not run in int8" in capsys.readouterr().err
 
 
+def test_a_warm_fast_cache_needs_no_check_and_takes_no_other_vectors(sentence_model, monkeypatch):
+    encoder = SentenceEncoder(str(sentence_model))
+    stored = vectors(encoder, True)
+    monkeypatch.setattr(fast_paths, "quantised", None)
+    assert np.array_equal(vectors(encoder, True), stored)
+    with pytest.raises(InputError, match="no longer runs in int8"):
+        encoder.embed(["a new text"], CPU, fast=True)
+
+
+def test_ranks_that_differ_in_their_precision_are_all_exact(sentence_model, monkeypatch):
+    encoder = SentenceEncoder(str(sentence_model))
+    assert encoder.vectors_key(CPU, fast=True) != encoder.key
+    monkeypatch.setattr(fast_paths.distributed, "gather", lambda own: [own, "bf16"])
+    assert encoder.vectors_key(CPU, fast=True) == encoder.key
+
+
 def test_an_error_takes_the_encoder_off_its_path(sentence_model, monkeypatch):
     def fail(cache, batches):
         next(batches)
@@ -112,10 +127,10 @@ def test_the_tuned_paths_are_taken_and_give_the_plain_vectors(data, encoder):
     pixels = torch.stack([model.preprocessing.pixels(open_image(path)) for path in images.values()])
     assert np.allclose(embed_images(model, images, CPU).read(list(images)), model(pixels), atol=1e-4)
     dense = nn.Sequential(nn.Linear(4, 3))
-    for module, inputs, operator in [(model, pixels, "aten::conv2d"), (dense, torch.ones(2, 4), "aten::linear")]:
-        assert operator in operators(module, inputs)
+    for module, inputs, operator in [(model, pixels, "LlgaPartition"), (dense, torch.ones(2, 4), "mkldnn::_linear")]:
+        assert operator not in operators(module, inputs)
         with FastPaths(module, "", module, inputs, CPU).quickest("exact", is_long=True) as encode:
-            assert operator not in operators(encode, inputs)
+            assert operator in operators(encode, inputs)
     assert not torch.jit.onednn_fusion_enabled()
 
 

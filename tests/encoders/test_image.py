@@ -75,7 +75,11 @@ def test_the_key_follows_weights_and_preprocessing(encoder):
     keys = [loaded.key, load_image_encoder(str(encoder), 48).key, load_image_encoder(str(encoder), None, "unit").key]
     next(loaded.buffers()).add_(1e-3)
     loaded.update_key()
-    assert len({*keys, loaded.key}) == 4
+    keys.append(loaded.key)
+    first = next(loaded.parameters())
+    first.copy_(first.flip(1))  # From RGB to BGR.
+    loaded.update_key()
+    assert len({*keys, loaded.key}) == 5
 
 
 def test_frozen_layers_keep_their_batch_norm_statistics(encoder):
