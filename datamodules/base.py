@@ -19,7 +19,7 @@ class Data(LightningDataModule):
     """A subclass's fields are its `--data.*` flags. A command calls `read`, `select` and `embed`, in this order."""
 
     fast: bool = field(default=False, kw_only=True)
-    """Embed in reduced precision: bfloat16 where the device has it, else int8. These vectors are cached apart."""
+    """Embed in the reduced precision that the device runs best. These vectors are cached apart."""
 
     source_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that name files."""

@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,8 @@ terminate, warn_of_the_end = (partial(signal.raise_signal, number) for number in
 
 
 def signal_with_workers():
-    os.killpg(0, signal.SIGTERM)
+    """From outside, as SLURM does: a worker obeys its own parent."""
+    subprocess.run(["bash", "-c", f"kill -TERM -- -{os.getpgrp()}"], start_new_session=True, check=True)
 
 
 def assert_same_training(one, other):

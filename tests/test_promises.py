@@ -52,7 +52,7 @@ def test_every_system_has_a_stored_checkpoint():
 
 def test_a_stored_cache_serves_without_any_encoder_running(cold_cache, monkeypatch, tmp_path):
     shutil.copytree(make.HERE / "cache-v1", cold_cache)
-    monkeypatch.setattr(SentenceEncoder, "_vectors", None)
+    monkeypatch.setattr(SentenceEncoder, "_vectors", lambda *_, **__: pytest.fail("An encoder ran."))
     monkeypatch.setattr("medanno.encoders.fast_paths.FastPaths.quickest", None)
     monkeypatch.setattr("medanno.formats.terminologies.store.write_store", None)
     monkeypatch.setattr("medanno.annotation.wordings._write", None)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from medanno import distributed
 from medanno.encoders.cache import EmbeddingCache
 from medanno.encoders.dense import packed, quantised, replaced_dense_layers
-from medanno.errors import InputError, first_line
+from medanno.errors import InputError, first_line, require
 from medanno.precision import full_precision
 from medanno.progress import warn_once
 
@@ -21,6 +21,7 @@ Mode = Literal["exact", "bf16", "fp16", "int8"]
 Encode = Callable[[Any], Tensor]
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 EXACT_ERROR, REDUCED_ERROR = 1e-4, 0.25  # The most that a probe's vector may be off, as a share of its length.
+OVERFLOW = "An input is beyond the range of float16. Add --data.fast false."
 REDUCED_VERSION = 2  # In the cache's key: raise it with any change to what a reduced mode computes.
 
 
@@ -38,8 +39,8 @@ class FastPaths:
         """The reduced precision that the device runs best, if one is wanted. All ranks call it, and get the same."""
         if not fast:
             return "exact"
-        wanted = self._best_precision()
-        modes = set(distributed.gather(wanted if wanted == "exact" or self._passes(wanted) else "exact"))
+        own: Mode = next(filter(self._passes, self._precisions()), "exact")
+        modes = set(distributed.gather(own))
         if len(modes) > 1:
             warn_once(
                 f"The ranks cannot all run an encoder in one precision ({', '.join(sorted(modes))}). It is exact."
@@ -66,17 +67,16 @@ class FastPaths:
                 quick, _ = self._tried(mode, changes)
             yield quick or self._in_precision(self.encode, "exact")
 
-    def _best_precision(self) -> Mode:
-        if self.device.type == "cuda":
-            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    def _precisions(self) -> list[Mode]:
+        """The best first."""
         if self.device.type != "cpu":
-            return "fp16"
+            return ["fp16", "bf16"]  # They are equally fast, and bfloat16 rounds eight times as coarsely.
         if not self._is_convolutional():
-            return "int8"
+            return ["int8"]
         if torch.cpu._is_avx512_bf16_supported():  # In int8, ResNet-50's vectors fall to a cosine of 0.8.
-            return "bf16"
+            return ["bf16"]
         warn_once("--data.fast changes nothing for a convolutional encoder on a CPU without bfloat16.")
-        return "exact"
+        return []
 
     def _passes(self, mode: Mode) -> bool:
         """The check takes seconds, and a cache with vectors in it shows that it was passed."""
@@ -85,7 +85,7 @@ class FastPaths:
         with self._on_device(), ExitStack() as changes:
             _, fault = self._tried(mode, changes)
         if fault:
-            warn_once(f"An encoder does not run in {mode} ({fault}), so it runs in float32.")
+            warn_once(f"An encoder does not run in {mode} ({fault}), so it runs in another precision.")
         return not fault
 
     def _tried(self, mode: Mode, changes: ExitStack) -> tuple[Encode | None, str]:
@@ -115,7 +115,9 @@ class FastPaths:
         def run(batch: Any) -> Tensor:
             precision = torch.autocast(self.device.type, HALVES.get(mode), enabled=mode in HALVES)
             with torch.no_grad(), full_precision(self.device), precision:
-                return encode(batch).float()
+                vectors = encode(batch).float()
+            require(mode != "fp16" or bool(vectors.isfinite().all()), OVERFLOW)
+            return vectors
 
         return run
 

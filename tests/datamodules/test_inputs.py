@@ -109,13 +109,13 @@ def test_the_store_gives_the_decoded_pixels_and_resumes(data, cold_cache, monkey
     images = {image_digest(s.image): s.image for s in ImageFolder(data, {}).read("concepts")["test"]}
     opened = []
 
-    def open_until_killed(source):
+    def open_until_killed(source, keep_grey):
         if len(opened) == 8 and is_killed:
             raise KeyboardInterrupt
         opened.append(source)
         return open_image(source)
 
-    monkeypatch.setattr(pixel_store, "open_image", open_until_killed)
+    monkeypatch.setattr("medanno.encoders.preprocessing.open_image", open_until_killed)
     monkeypatch.setattr(pixel_store, "DECODED_AT_ONCE", 4)
     is_killed = True
     with pytest.raises(KeyboardInterrupt):

@@ -109,6 +109,21 @@ def test_ranks_that_differ_in_their_precision_are_all_exact(sentence_model, monk
     assert encoder.vectors_key(CPU, fast=True) == encoder.key
 
 
+@pytest.mark.parametrize(("scale", "mode"), [(1, "fp16"), (1e6, "bf16")])
+def test_a_model_beyond_the_range_of_float16_runs_in_bfloat16(monkeypatch, scale, mode):
+    monkeypatch.setattr(FastPaths, "_precisions", lambda _: ["fp16", "bf16"])  # As on a GPU.
+    model = nn.Linear(4, 3)
+    assert FastPaths(model, "", model, scale * torch.ones(2, 4), CPU).mode(fast=True) == mode
+
+
+def test_an_input_beyond_the_range_of_float16_is_an_error_and_no_vector():
+    model = nn.Linear(4, 3)
+    with FastPaths(model, "", model, torch.ones(2, 4), CPU).quickest("fp16", is_long=True) as encode:
+        assert encode(torch.ones(2, 4)).dtype == torch.float32
+        with pytest.raises(InputError, match="float16"):
+            encode(torch.full((2, 4), 1e6))
+
+
 def test_an_error_takes_the_encoder_off_its_path(sentence_model, monkeypatch):
     def fail(cache, batches):
         next(batches)
