@@ -33,7 +33,7 @@ class Strings:
 
 
 def mapped(path: Path) -> np.ndarray:
-    """As a plain array, whose small slices cost a tenth of a memmap's."""
+    """As a plain array, whose small slices are cheaper than a memmap's."""
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
