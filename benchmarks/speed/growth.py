@@ -67,18 +67,10 @@ def _write_images(root: Path, count: int) -> None:
     for row, own in enumerate(concepts):
         pixels = 128 + patterns[own].sum(0) + draw.normal(0, 20, (SIDE, SIDE))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / f"images/i{row}.jpg")
-    for split, rows in {"train": range(count * 8 // 10), "valid": range(count * 8 // 10, count * 9 // 10)}.items():
-        _write_labels(root, split, {f"i{row}": concepts[row] for row in rows})
-    _write_labels(root, "test", {f"i{row}": concepts[row] for row in range(count * 9 // 10, count)})
-
-
-def _write_labels(root: Path, split: str, concepts: dict[str, np.ndarray]) -> None:
-    sets = [(id_, ";".join(f"C{n}" for n in sorted(set(own)))) for id_, own in concepts.items()]
-    captions = [
-        (id_, "Scan of site{} shows sign{}. Note sign{} near site{}.".format(*own)) for id_, own in concepts.items()
-    ]
-    write_table(root / f"{split}_concepts.csv", ["ID", "CUIs"], sets)
-    write_table(root / f"{split}_captions.csv", ["ID", "Caption"], captions)
+    valid, test = count * 8 // 10, count * 9 // 10
+    for split, rows in {"train": range(valid), "valid": range(valid, test), "test": range(test, count)}.items():
+        sets = [(f"i{row}", ";".join(f"C{n}" for n in sorted(set(concepts[row])))) for row in rows]
+        write_table(root / f"{split}_concepts.csv", ["ID", "CUIs"], sets)
 
 
 def _write_terminology(root: Path, count: int, width: int) -> None:
