@@ -12,6 +12,7 @@ from PIL import Image
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from benchmarks.speed.race import Setting, alone, medanno
+from medanno.annotation.wordings import Wordings
 from medanno.cache.vectors import EmbeddingCache
 from medanno.datamodules.forms import FormData
 from medanno.demo.encoder import save_tiny_encoder
@@ -48,6 +49,8 @@ def many_names(setting: Setting) -> None:
         alone(partial(_write_terminology, root, count, width), setting)
         show = partial(_show, f"{count:,} × {width}", setting=setting, cache=root / "cache")
         show("first reading", lambda root=root: len(FormData(root=str(root)).concepts.texts))
+        if width == 64:
+            show("cleaning, spelling", lambda root=root: Wordings(FormData(root=str(root)).concepts, 2).spelling.size)
         alone(partial(_index_terminology, root), setting, root / "cache")
         line = f"predict --config forms/multi --model.encoder {root}/encoder --model.top_k 5 --data.root {root}"
         show("predict", partial(medanno, f"{line} {root}/form.txt --out {root}/run.csv", setting))

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from medanno.cache.arrays import DAMAGE, Strings, mapped, save_array
 from medanno.errors import InputError
@@ -47,17 +46,17 @@ class SpellingIndex:
             self.idf = mapped(file("spelling-v1.idf.npy"))
             self.blocks = [tuple(map(mapped, own)) for own in paths]
         except DAMAGE:  # Or not there yet.
-            remaining = iter(texts)
-            grams = [_grams(list(islice(remaining, BLOCK))) for _ in paths]
-            uses = sum(np.bincount(block.indices, minlength=2**BITS) for block in grams)
+            # Each block goes to disk at once: a whole UMLS has gigabytes of them. Weights must wait for the idf.
+            remaining, lists = iter(texts), []
+            for own in paths:
+                grams = _grams(list(islice(remaining, BLOCK))).tocsc()
+                lists.append((_stored(own[0], grams.indptr), _stored(own[1], grams.indices.astype(np.int32))))
+            uses = sum(np.diff(starts).astype(np.int64) for starts, _ in lists)
             self.idf = (np.log((1 + self.size) / (1 + uses)) + 1).astype(np.float32)
-            lists = (self._weighted(grams.pop(0)).tocsc() for _ in paths)
-            self.blocks = [(own.indptr, own.indices.astype(np.int32), own.data) for own in lists]
-            with suppress(InputError):  # A read-only index is fine.
-                for own, block in zip(paths, self.blocks, strict=True):
-                    for path, array in zip(own, block, strict=True):
-                        save_array(path, array)
-                save_array(file("spelling-v1.idf.npy"), self.idf)
+            self.blocks = [
+                (*pair, _stored(own[2], self._weights(*pair))) for pair, own in zip(lists, paths, strict=True)
+            ]
+            _stored(file("spelling-v1.idf.npy"), self.idf)
 
     def nearest(self, text: str, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of at most that many texts that share a gram with this one, best first; and all its `cosines`."""
@@ -76,10 +75,23 @@ class SpellingIndex:
                 part[rows[own]] += weight * weights[own]
         return cosines
 
+    def _weights(self, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        grams = csc_array((np.ones(len(rows), np.float32), rows, starts), (BLOCK, 2**BITS))
+        return self._weighted(grams.tocsr()).tocsc().data
+
     def _weighted(self, grams: csr_array) -> csr_array:
         grams.data = self.idf[grams.indices]
         grams.data /= np.repeat(np.sqrt((grams * grams).sum(1)), np.diff(grams.indptr))
         return grams
+
+
+def _stored(path: Path, array: np.ndarray) -> np.ndarray:
+    """The array, memory-mapped unless its folder is read-only."""
+    try:
+        save_array(path, array)
+    except InputError:
+        return array
+    return mapped(path)
 
 
 def _grams(texts: Sequence[str]) -> csr_array:

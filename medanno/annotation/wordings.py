@@ -2,13 +2,17 @@
 
 import os
 import re
+from array import array
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from medanno.annotation.cleanup import SEMANTIC_TAG, clean_name, find_acronyms, without_loinc_axes
@@ -16,6 +20,7 @@ from medanno.annotation.prefixes import Prefixes
 from medanno.annotation.spelling import SpellingIndex
 from medanno.cache.arrays import DAMAGE, Strings, mapped, mapped_offsets, save_array
 from medanno.cache.memos import memoised
+from medanno.cache.spools import sorted_on_disk, string_spool
 from medanno.cache.terminologies import Terminology
 from medanno.errors import require
 from medanno.formats.terminologies.names import Name, is_from
@@ -106,10 +111,9 @@ class _Runs:
         return np.unique(self._starts.searchsorted(places, "right") - 1)
 
     @staticmethod
-    def write(path: Path, runs: Iterable[Collection[int]]) -> None:
-        runs = list(runs)
-        save_array(Path(f"{path}.values.npy"), np.fromiter((value for run in runs for value in run), np.int64))
-        save_array(Path(f"{path}.starts.npy"), np.cumsum([0, *map(len, runs)]))
+    def write(path: Path, values: ArrayLike, starts: ArrayLike) -> None:
+        save_array(Path(f"{path}.values.npy"), np.asarray(values, np.int64))
+        save_array(Path(f"{path}.starts.npy"), np.asarray(starts, np.int64))
 
 
 def _has_tags(terminology: Terminology) -> bool:
@@ -123,23 +127,37 @@ def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bo
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
     acronyms, prefixes = find_acronyms(terminology.texts), Prefixes(terminology.texts)
     numbers = {concept: number for number, concept in enumerate(sorted(terminology.concept_ids()))}
-    rows: dict[str, dict[int, int]] = defaultdict(dict)
     groups: dict[str, int] = {}
-    memberships: dict[int, set[int]] = defaultdict(set)
-    for row, name in terminology.all_names():
-        instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name.name) if drops_tags else name.name)
-        if is_from(name.source, "LOINC"):
-            instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
-            text = without_loinc_axes(text) or text
-        concept = numbers[name.concept_id]
-        rows[clean_name(text, acronyms)].setdefault(concept, row)
-        for group in filter(None, [name.group, instrument]):
-            memberships[concept].add(groups.setdefault(group, len(groups)))
-    texts = sorted(rows)
-    for part, strings in {"texts": texts, "concept_ids": list(numbers), "acronyms": sorted(acronyms)}.items():
-        Strings.write(file(part), strings)
-    _Runs.write(file("concepts"), (sorted(rows[text]) for text in texts))
-    _Runs.write(file("name_rows"), ([row for _, row in sorted(rows[text].items())] for text in texts))
-    _Runs.write(file("groups"), (sorted(memberships.get(concept, ())) for concept in numbers.values()))
-    members = np.fromiter((group for own in memberships.values() for group in own), np.int64)
-    save_array(file("group_sizes.npy"), np.bincount(members, minlength=len(groups)))  # Last: marks all as whole.
+    memberships = array("q")  # A concept and its group, in turn.
+
+    def cleaned() -> Iterator[tuple[str, int, int]]:
+        for row, name in terminology.all_names():
+            instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name.name) if drops_tags else name.name)
+            if is_from(name.source, "LOINC"):
+                instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
+                text = without_loinc_axes(text) or text
+            concept = numbers[name.concept_id]
+            for group in filter(None, [name.group, instrument]):
+                memberships.extend((concept, groups.setdefault(group, len(groups))))
+            yield clean_name(text, acronyms), concept, row
+
+    _write_wordings(sorted_on_disk(cleaned(), itemgetter(0, 1), terminology.folder), file)
+    Strings.write(file("concept_ids"), numbers)
+    Strings.write(file("acronyms"), sorted(acronyms))
+    members, their_groups = np.unique(np.reshape(memberships, (-1, 2)), axis=0).T
+    _Runs.write(file("groups"), their_groups, members.searchsorted(np.arange(len(numbers) + 1)))
+    save_array(file("group_sizes.npy"), np.bincount(their_groups, minlength=len(groups)))  # Last: marks all as whole.
+
+
+def _write_wordings(entries: Iterable[tuple[Any, ...]], file: Callable[[str], Path]) -> None:
+    """`entries` are sorted triples of a wording, its concept and its name's row. A concept keeps its first row."""
+    concepts, rows, starts = array("q"), array("q"), array("q", [0])
+    with string_spool(file("texts"), file("texts").parent) as texts:
+        for text, own in groupby(entries, itemgetter(0)):
+            texts.append(text)
+            for concept, same in groupby(own, itemgetter(1)):
+                concepts.append(concept)
+                rows.append(next(same)[2])
+            starts.append(len(concepts))
+    _Runs.write(file("concepts"), concepts, starts)
+    _Runs.write(file("name_rows"), rows, starts)

@@ -18,7 +18,7 @@ from medanno.formats.atomic import atomic_path
 
 DAMAGE = (OSError, ValueError, EOFError, TokenError)
 """What `mapped` raises for a file that is absent, cut short or changed. NumPy parses a header as Python."""
-CHECKED_ROWS = 256
+CHECKED_ROWS, DECODED_TEXTS = 256, 100_000
 
 
 class Strings:
@@ -35,8 +35,10 @@ class Strings:
         return self._bytes[self._starts[row] : self._starts[row + 1]].tobytes().decode()
 
     def __iter__(self) -> Iterator[str]:
-        content = self._bytes.tobytes()
-        return (content[start:end].decode() for start, end in pairwise(self._starts.tolist()))
+        for row in range(0, len(self), DECODED_TEXTS):
+            starts = self._starts[row : row + DECODED_TEXTS + 1]
+            content = self._bytes[starts[0] : starts[-1]].tobytes()
+            yield from (content[start:end].decode() for start, end in pairwise((starts - starts[0]).tolist()))
 
     @staticmethod
     def write(path: Path, texts: Iterable[str]) -> None:

@@ -16,7 +16,7 @@ from medanno.cache.arrays import save_array, save_blocks
 from medanno.errors import InputError, first_line
 
 MAX_SORTED_ROWS, BLOCK_ROWS, BLOCK_BYTES = 500_000, 2_000, 2**24
-Row = tuple[str, ...]
+Row = tuple[Any, ...]
 
 
 def sorted_on_disk(rows: Iterable[Row], key: Callable[[Row], Any], folder: Path) -> Iterator[Row]:
@@ -45,9 +45,9 @@ class StringSpool:
 
 
 @contextmanager
-def string_spool(path: Path) -> Iterator[StringSpool]:
-    """If the block ends well, what was appended becomes the files that `Strings(path)` opens."""
-    with _scratch_file(path.parent.parent) as file:
+def string_spool(path: Path, scratch: Path) -> Iterator[StringSpool]:
+    """If the block ends well, what was appended becomes the files that `Strings(path)` opens. `scratch` is a folder."""
+    with _scratch_file(scratch) as file:
         yield (spool := StringSpool(file))
         starts = np.cumsum(spool.sizes, dtype=np.int64)
         file.seek(0)

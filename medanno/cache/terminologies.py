@@ -101,7 +101,8 @@ def write_store(folder: Path, names: Iterable[Name]) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
     first_entries, last = array("q"), ("\0", "")
     with ExitStack() as stack:
-        texts, *fields = (stack.enter_context(string_spool(folder / part)) for part in ("texts", *ENTRY_FIELDS))
+        spools = (string_spool(folder / part, folder.parent) for part in ("texts", *ENTRY_FIELDS))
+        texts, *fields = map(stack.enter_context, spools)
         for id_, text, *details in sorted_on_disk(map(tuple, names), itemgetter(1, 0), folder.parent):
             if text != last[0]:
                 first_entries.append(len(fields[0]))

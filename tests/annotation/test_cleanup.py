@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from medanno.annotation.cleanup import clean_form, clean_name, clean_question, find_acronyms, without_loinc_axes
 from medanno.annotation.wordings import Wordings
+from medanno.cache import arrays, spools
 from medanno.cache.terminologies import Terminology, write_manifest, write_store
 from medanno.formats.terminologies.names import Name, TerminologyFilters
 
@@ -115,3 +116,16 @@ def test_wordings_lose_their_instrument_and_keep_it_as_a_group(tmp_path):
     assert wordings.numbers_of(["L", "A", "A1", "Z"]) == [5, 1]
     assert (wordings.name(0, 0), wordings.name(3, 5)) == (names[0], names[5])
     assert (wordings.groups_of(np.arange(6)) @ wordings.group_sizes).tolist() == [3, 3, 3, 1, 0, 1]
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 100])
+def test_wordings_do_not_depend_on_how_many_names_are_in_memory(block, tmp_path, monkeypatch):
+    monkeypatch.setattr(spools, "MAX_SORTED_ROWS", block)
+    monkeypatch.setattr(arrays, "DECODED_TEXTS", block)
+    rows = [("B", "Ödem.", "g"), ("A", "Ödem:", ""), ("B", "Ödem", "g"), ("C", "Back Pain", "h"), ("B", "Naps", "h")]
+    wordings = Wordings(stored(tmp_path, [Name(id_, name, "X", group=group) for id_, name, group in rows]))
+    assert list(wordings.texts) == ["Back pain", "Naps", "Ödem"]
+    assert [part.tolist() for part in wordings.concepts_of(np.arange(3))] == [[0, 1, 2, 2], [2, 1, 0, 1]]
+    assert [wordings.name(2, concept).name for concept in (0, 1)] == ["Ödem:", "Ödem"]
+    assert wordings.groups_of(np.arange(3)).toarray().tolist() == [[0, 0], [1, 1], [1, 0]]
+    assert wordings.group_sizes.tolist() == [2, 1]
