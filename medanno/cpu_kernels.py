@@ -1,7 +1,7 @@
 """Dense layers on a CPU through oneDNN, in float32, or through FBGEMM, in int8.
 
-This is the one file that uses operators which torch keeps private or has deprecated: no public call reaches these
-kernels. tests/encoders/test_fast_paths.py fails when they change, and pyproject.toml bounds torch's version.
+The int8 path calls torch's quantized operators, which are deprecated; its public modules always halve the inputs'
+range. tests/encoders/test_fast_paths.py fails when they change, and pyproject.toml bounds torch's version.
 """
 
 import warnings
@@ -10,10 +10,12 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, linear
 
 Forward = Callable[[Tensor], Tensor]
 # Weights get 7 bits. With 8, sums of two products overflow on a CPU without VNNI, and vectors would differ by CPU.
 WEIGHT_STEPS = 63
+MIN_INPUTS = 64
 
 
 @contextmanager
@@ -30,16 +32,20 @@ def replaced_dense_layers(model: nn.Module, replacement: Callable[[nn.Linear], F
 
 
 def through_onednn(layer: nn.Linear) -> Forward:
-    """With the weights laid out for oneDNN once."""
-    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), None)
-    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, weight, layer.bias, "none", [], "")
+    return lambda inputs: products(inputs, layer.weight, layer.bias)
 
 
-def products(queries: Tensor, rows: Tensor) -> Tensor:
-    """`queries @ rows.T`, for many queries."""
-    if queries.is_cpu and len(queries) >= 64 and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        return torch.ops.mkldnn._linear_pointwise(queries, rows, None, "none", [], "")
-    return queries @ rows.T
+def products(inputs: Tensor, rows: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ rows.T + bias`. Many inputs go through a 1 × 1 convolution, which torch gives to oneDNN.
+
+    On an AMD CPU that is over twice as fast as MKL, which torch uses for a matmul.
+    """
+    flat = inputs.reshape(-1, inputs.shape[-1])
+    if not (inputs.is_cpu and len(flat) >= MIN_INPUTS and torch.backends.mkldnn.is_available()):
+        return linear(inputs, rows, bias)
+    # The dilation changes no value. Without it, torch does not use oneDNN on one thread.
+    outputs = conv2d(flat[None, None].permute(0, 3, 1, 2), rows[:, :, None, None], bias, dilation=2)
+    return outputs.permute(0, 2, 3, 1).contiguous().view(*inputs.shape[:-1], len(rows))
 
 
 def quantised(layer: nn.Linear) -> Forward:

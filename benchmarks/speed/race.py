@@ -136,7 +136,7 @@ def matmul_peak(setting: Setting) -> float:
     """Float32 operations a second: the best of many products, so that a neighbour on a shared machine misses one."""
 
     def best() -> float:
-        rows = 1024 if setting.device.type == "cpu" else 16_384
+        rows = 2048 if setting.device.type == "cpu" else 16_384
         layer, seconds = torch.nn.Linear(2048, 2048, device=setting.device).requires_grad_(False), []
         inputs = torch.randn(rows, 2048, device=setting.device)
         for product in [layer, through_onednn(layer) if inputs.is_cpu else layer] * 30:

@@ -20,7 +20,7 @@ from medanno.errors import require
 from medanno.formats.images.pictures import ImageSource
 from medanno.progress import progress
 
-CPU_BATCH, DEVICE_BATCH = 2, 64
+CPU_BATCH, DEVICE_BATCH = 2, 64  # On a CPU, images of 224 px; more of smaller ones.
 DECODED_AT_ONCE = 64
 LONG_WORK = 200 * 224**2  # Pixels.
 
@@ -73,7 +73,8 @@ def embed_images(
                 bar.update(len(pixels))
 
     encoder.update_key()
-    side, size = encoder.preprocessing.size, batch_size(device, CPU_BATCH, DEVICE_BATCH)
+    side = encoder.preprocessing.size
+    size = batch_size(device, max(CPU_BATCH, CPU_BATCH * 224**2 // side**2), DEVICE_BATCH)
     paths = FastPaths(
         encoder, encoder.key, encoder, _probe(side, size if device.type == "cpu" else 2).to(device), device
     )

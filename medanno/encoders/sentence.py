@@ -26,8 +26,8 @@ from medanno.precision import full_precision
 from medanno.progress import note, progress, without_loading_bars
 
 Pooling = Literal["default", "mean", "cls", "max", "wk"]
-CPU_BATCH, DEVICE_BATCH = 16, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
-MAX_PADDING = 1 / 16
+CPU_BATCH, DEVICE_BATCH = 64, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
+MAX_PADDING = 1 / 32
 LONG_WORK = 2000  # Tokens.
 SETTLED_SECONDS, SLOW_SECONDS = 5, 600
 PROBE = ["Body weight", "Wie oft hatten Sie in den letzten 7 Tagen Kopfschmerzen?"]

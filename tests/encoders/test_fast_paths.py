@@ -5,7 +5,7 @@ from PIL import Image
 from torch import nn
 
 from medanno.cache.vectors import EmbeddingCache
-from medanno.cpu_kernels import quantised
+from medanno.cpu_kernels import products, quantised
 from medanno.encoders import embedding, fast_paths, sentence
 from medanno.encoders.embedding import embed_images
 from medanno.encoders.fast_paths import FastPaths
@@ -69,6 +69,25 @@ def test_an_int8_token_is_not_changed_by_an_outlier_in_its_batch(has_bias):
     together = quantised(layer)(tokens)
     assert torch.allclose(together[0], quantised(layer)(tokens[0]), atol=1e-6)
     assert ((together - layer(tokens)).norm(dim=2) <= 0.03 * layer(tokens).norm(dim=2) + 1e-9).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 400), (3, 400), (64, 400), (9, 11, 400), (70, 1)])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_products_are_those_of_a_dense_layer(shape, rows):
+    torch.manual_seed(0)
+    layer, inputs = nn.Linear(shape[-1], rows), torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))
+    torch.testing.assert_close(products(inputs, layer.weight, layer.bias), layer(inputs))
+    torch.testing.assert_close(products(inputs, layer.weight), inputs @ layer.weight.T)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch was built without oneDNN")
+def test_products_reach_onednn_on_one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert "mkldnn_convolution" in operators(lambda rows: products(rows, rows), torch.ones(64, 400))
+    finally:
+        torch.set_num_threads(threads)
 
 
 WRONG_OR_MISSING = [lambda layer: lambda inputs: -layer.bias.expand(*inputs.shape[:-1], -1), None]
@@ -143,7 +162,7 @@ def test_the_tuned_paths_are_taken_and_give_the_plain_vectors(data, encoder):
     pixels = torch.stack([model.preprocessing.pixels(open_image(path)) for path in images.values()])
     assert np.allclose(embed_images(model, images, CPU).read(list(images)), model(pixels), atol=1e-4)
     dense = nn.Sequential(nn.Linear(4, 3))
-    for module, inputs, operator in [(model, pixels, "batch_norm"), (dense, torch.ones(2, 4), "aten::addmm")]:
+    for module, inputs, operator in [(model, pixels, "batch_norm"), (dense, torch.ones(64, 4), "aten::addmm")]:
         with FastPaths(module, "", module, inputs, CPU).quickest("exact", is_long=True) as encode:
             assert operator not in operators(encode, inputs)
         assert operator in operators(module, inputs)
