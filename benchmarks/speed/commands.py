@@ -54,7 +54,7 @@ def commands(setting: Setting) -> None:
     write_table(labels := root / "labels.csv", ["ID", "CUIs"], [(p.stem, f"C{n % 2}") for n, p in enumerate(images)])
     print("\nwhole commands")
     for line in (f"score concepts --gold {labels} --run {labels}", f"check {labels}"):
-        seconds = median(_python(root, "-m", "medanno", *line.split())[0] for _ in range(setting.rounds))
+        seconds = median(_seconds(root, "-m", "medanno", *line.split()) for _ in range(setting.rounds))
         print(f"  {line.split()[0]:44}{seconds:8.2f} s")
 
     forms = [root / f"form-{number}.txt" for number in range(setting.rounds + 1)]
@@ -71,8 +71,7 @@ def commands(setting: Setting) -> None:
         making = f"evaluate --config {recipe} {flags} --out {root}/{recipe}"
         alone(partial(medanno, making, setting), setting, root / "cache")
         line = f"predict --ckpt {root}/{recipe} --out {root}/run.csv --overwrite {setting.device_flags}"
-        ours = median(_python(root, "-m", "medanno", *line.split(), str(given))[0] for given in inputs)
-        plain = median(_python(root, "-c", PLAIN_SCRIPTS[recipe], str(given))[0] for given in inputs)
+        ours, plain = _medians(root, line, PLAIN_SCRIPTS[recipe], [[str(given)] for given in inputs])
         print(f"  {'predict, ' + recipe:44}{ours:8.2f} s, {ours / plain:.2f} times a plain script's", flush=True)
 
 
@@ -87,9 +86,9 @@ def second_evaluation(setting: Setting) -> None:
     alone(partial(medanno, f"evaluate {model} {data} --out {root}/model", setting), setting, root / "cache")
     line = f"evaluate --ckpt {root}/model {data} --out {root}/eval --overwrite --wandb.mode disabled"
     line += f" {setting.device_flags}"
-    runs = [_python(root, "-m", "medanno", *line.split())[0] for _ in range(setting.rounds + 1)][1:]
-    imports = median(_python(root, "-c", "import torch, pytorch_lightning")[0] for _ in range(setting.rounds))
-    print(f"\na second evaluation of {len(paths) - 64} images: {median(runs):.1f} s, of which imports {imports:.1f} s")
+    _seconds(root, "-m", "medanno", *line.split())
+    ours, imports = _medians(root, line, "import torch, pytorch_lightning", [[]] * setting.rounds)
+    print(f"\na second evaluation of {len(paths) - 64} images: {ours:.1f} s, of which imports {imports:.1f} s")
 
 
 def _index_wordings(root: Path) -> None:
@@ -97,9 +96,18 @@ def _index_wordings(root: Path) -> None:
         write_generated_index(Wordings(FormData(root=str(root)).concepts), encoder)
 
 
-def _python(root: Path, *arguments: str) -> tuple[float, str]:
+def _medians(root: Path, line: str, script: str, inputs: list[list[str]]) -> tuple[float, float]:
+    """Of our command and of the script. They take turns, so that a busy minute slows both."""
+    turns = [
+        (_seconds(root, "-m", "medanno", *line.split(), *given), _seconds(root, "-c", script, *given))
+        for given in inputs
+    ]
+    return median(ours for ours, _ in turns), median(plain for _, plain in turns)
+
+
+def _seconds(root: Path, *arguments: str) -> float:
     environment, start = {**os.environ, "MEDANNO_CACHE": str(root / "cache")}, time.perf_counter()
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
-    return time.perf_counter() - start, done.stdout
+    return time.perf_counter() - start

@@ -44,10 +44,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Batch jobs often run in an ASCII locale.
     words = sys.argv[1:] if argv is None else argv
     name = words[0] if words else ""
-    return supervise(lambda: run(words), name in TAKE_SETTINGS, TO_GO_ON.get(name, "Run the same command to go on."))
+    advice = TO_GO_ON.get(name, "Run the same command to go on.")
+    return supervise(lambda: run(words, owns_process=argv is None), name in TAKE_SETTINGS, advice)
 
 
-def run(argv: Sequence[str]) -> None:
+def run(argv: Sequence[str], owns_process: bool = False) -> None:
     parser = argparse.ArgumentParser("medanno", description="Medical concepts and text for images and forms.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -73,7 +74,7 @@ def run(argv: Sequence[str]) -> None:
         dotted = [f"--{section}.{flag.lstrip('-').split('.', 1)[-1]}" for section in SECTIONS if "." in flag]
         if flag not in options and (hint := did_you_mean(flag, options + dotted * (name in TAKE_SETTINGS))):
             raise InputError(f"{flag} is not a flag of `medanno {name}`.{hint}")
-    args = parser.parse_intermixed_args(rest, argparse.Namespace(flags=flags))
+    args = parser.parse_intermixed_args(rest, argparse.Namespace(flags=flags, owns_process=owns_process))
     with quiet_libraries():
         for source in args.imports:
             import_user_code(source)

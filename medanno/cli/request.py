@@ -1,6 +1,7 @@
 """From the parsed command line to what it asks for: a job, or a stored system with settings to run it under."""
 
 import argparse
+import gc
 from dataclasses import asdict
 
 from medanno.config import settings
@@ -15,6 +16,9 @@ from medanno.runs.tracking import Tracking, tracking_of
 
 def requested(args: argparse.Namespace, must_predict: bool = True) -> tuple[Job | Stored, Tracking] | None:
     """None if the user only asked to see the settings, which has happened by then."""
+    # Collecting the libraries' objects takes seconds, above all at exit. A user's may hold files to flush.
+    if getattr(args, "owns_process", False) and not args.imports:
+        gc.freeze()
     recipe: Recipe = {}
     request: Job | Stored
     if getattr(args, "ckpt", None):

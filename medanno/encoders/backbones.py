@@ -51,6 +51,7 @@ class TimmBackbone(nn.Module):
 class TransformersBackbone(nn.Module):
     def __init__(self, architecture: Architecture, network: nn.Module | None = None) -> None:
         from transformers import AutoConfig, AutoModel
+        from transformers.initialization import no_init_weights
 
         super().__init__()
         is_masking = "mask_ratio" in architecture["config"]  # ViT-MAE drops and shuffles patches in eval mode too.
@@ -58,7 +59,10 @@ class TransformersBackbone(nn.Module):
             architecture = {**architecture, "config": {**architecture["config"], "mask_ratio": 0.0}}
         self.architecture = architecture
         config = harmless_config(architecture["config"])
-        self.network: Any = network or AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+        if network is None:
+            with no_init_weights():  # Drawing them takes longer than loading the real ones.
+                network = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+        self.network: Any = network
         if not architecture["pooler"]:
             self.network.pooler = None
         if is_masking:

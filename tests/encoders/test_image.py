@@ -21,6 +21,8 @@ def save_transformers_model(kind, folder):
         "vit classifier": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)),
         "dinov2": lambda: transformers.Dinov2Model(transformers.Dinov2Config(**VIT)),
         "clip": lambda: transformers.CLIPModel(transformers.CLIPConfig(vision_config=VIT, text_config=SMALL)),
+        # Its rotary frequencies are a buffer that no checkpoint holds.
+        "dinov3": lambda: transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**VIT)),
         "resnet": lambda: transformers.ResNetModel(transformers.ResNetConfig(hidden_sizes=[8, 16], depths=[1, 1])),
     }[kind]()
     model.save_pretrained(folder)
@@ -45,7 +47,7 @@ def assert_contract(name, size=None):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("kind", ["vit classifier", "dinov2", "clip", "resnet"])
+@pytest.mark.parametrize("kind", ["vit classifier", "dinov2", "dinov3", "clip", "resnet"])
 def test_transformers_models(kind, tmp_path):
     assert_contract(save_transformers_model(kind, tmp_path), size=48)
 

@@ -72,6 +72,13 @@ def test_an_entry_point_registers_a_system(tmp_path):
     assert (yaml.safe_load(done.stdout)["model"]["smoothing"], "broken = absent" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
+def test_a_file_that_imported_code_leaves_open_is_flushed_at_exit(tmp_path):
+    (tmp_path / "own.py").write_text(f"log = open({str(tmp_path / 'log')!r}, 'w')\nlog.write('kept')\ndef use(): log\n")
+    python("-m", "medanno", "train", "--import", tmp_path / "own.py", "--config", "concepts/tagger", "--print_config")
+    assert (tmp_path / "log").read_text() == "kept"
+
+
 def test_a_callback_from_an_imported_file(train, tmp_path):
     (tmp_path / "greeting.py").write_text(
         "from pytorch_lightning import Callback\nclass Greet(Callback):\n    def on_fit_end(self, *_):\n        print('Hello')\n"
