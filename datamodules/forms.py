@@ -181,7 +181,10 @@ class FormData(Data):
             if self.lazy and split.samples:
                 split.indexes |= partial_indexes(names, own, split, device, self.fast)
             elif not self.lazy and (split.samples or version):  # Fine-tuning may have synonyms alone.
-                split.indexes |= {e.key: open_index(names, e.sentences, device, self.fast, e.name_prompt) for e in own}
+                for done, encoder in enumerate(own):
+                    split.indexes[encoder.key] = open_index(
+                        names, encoder.sentences, device, self.fast, encoder.name_prompt, len(own) - done
+                    )
 
     def _embed_questions(self, split: QuestionSplit, encoder: QuestionEncoder, device: torch.device) -> None:
         split.embeddings[encoder.key] = torch.from_numpy(

@@ -29,9 +29,17 @@ class Texts(Protocol):
 
 
 def open_index(
-    terminology: Texts, encoder: SentenceEncoder, device: torch.device, fast: bool = False, prompt: str = ""
+    terminology: Texts,
+    encoder: SentenceEncoder,
+    device: torch.device,
+    fast: bool = False,
+    prompt: str = "",
+    remaining: int = 1,
 ) -> np.ndarray:
-    """Memory-mapped. It is built from the embedding cache, so a new release or a killed run embeds only what is new."""
+    """Memory-mapped. It is built from the embedding cache, so a new release or a killed run embeds only what is new.
+
+    `remaining` counts the indexes that the caller still needs, with this one, for the estimate of the wait.
+    """
     key = encoder.vectors_key(device, fast)
     path = index_path(terminology, hashlib.sha256(f"{key} {prompt}".encode()).hexdigest()[:32] if prompt else key)
     if not all(collectives.gather((index := _opened(path)) is not None)):
@@ -40,7 +48,8 @@ def open_index(
             f"{terminology.folder}: has no whole index for {encoder.name}, and is read-only. Use a copy.",
         )
         note(f"There is no index of this terminology for {encoder.name} yet. Building it.")
-        cache, digests = encoder.embed([prompt + text for text in terminology.texts], device, fast, LAZY_ADVICE)
+        texts = [prompt + text for text in terminology.texts]
+        cache, digests = encoder.embed(texts, device, fast, LAZY_ADVICE, remaining)
         collectives.on_rank_zero(lambda: _write(path, cache, digests) if index is None else None)
         with collectives.together():
             if not collectives.is_rank_zero() and _opened(path) is None:  # Nodes may have caches of their own.

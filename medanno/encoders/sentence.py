@@ -75,9 +75,12 @@ class SentenceEncoder:
         return paths.cache_key(paths.mode(fast))
 
     def embed(
-        self, texts: Sequence[str], device: torch.device, fast: bool = False, if_slow: str = ""
+        self, texts: Sequence[str], device: torch.device, fast: bool = False, if_slow: str = "", passes: int = 1
     ) -> tuple[EmbeddingCache, list[str]]:
-        """The cache, filled by all ranks together, and each text's digest in it. `if_slow` is shown in a long wait."""
+        """The cache, filled by all ranks together, and each text's digest in it.
+
+        `if_slow` is shown if the wait is long for `passes` encoders like this one.
+        """
         digests, paths = self.digests(texts), self._paths(device)
         text_of, mode = dict(zip(digests, texts, strict=True)), paths.mode(fast)
         cache = EmbeddingCache(paths.cache_key(mode))
@@ -96,10 +99,9 @@ class SentenceEncoder:
                     yield batch, finite(encode([text_of[digest] for digest in batch]), self.name)
                     bar.update(count := sum(map(_length, batch)))
                     done, seconds = done + count, time.monotonic() - began
-                    if advice and seconds > SETTLED_SECONDS and seconds * tokens / done > SLOW_SECONDS:
-                        note(
-                            f"Embedding all names will take about {seconds * tokens / done / 60:.0f} minutes. {advice}"
-                        )
+                    wait = seconds * passes * tokens / done
+                    if advice and seconds > SETTLED_SECONDS and wait > SLOW_SECONDS:
+                        note(f"Embedding all names will take about {wait / 60:.0f} minutes. {advice}")
                         bar.set_postfix_str(advice)
                         advice = ""
 

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import medanno
 from medanno.annotation import lazy, spelling
 from medanno.annotation.wordings import Wordings
 from medanno.datamodules import FormData
+from medanno.encoders import sentence
 from medanno.encoders.questions import QuestionEncoder
 from tests.support import rows_of
 
@@ -59,6 +61,17 @@ def test_a_lazy_index_embeds_few_names_whatever_the_cache_holds(cli, recipe, sen
     cold, whole, warm = ([r["concept_id"] for r in rows_of(tmp_path / f"{n}.csv")] for n in ("cold", "whole", "warm"))
     assert cold == warm
     assert cold[::3] == whole[::3] == ["X:bdfh", "X:acko"]
+
+
+@pytest.mark.parametrize(("poolings", "is_named"), [(["mean"], False), (["mean", "cls"], True)])
+def test_the_flag_is_named_if_all_indexes_take_over_ten_minutes(poolings, is_named, terms, sentence_model, cold_cache, monkeypatch, capsys):  # fmt: skip
+    monkeypatch.setattr(sentence, "time", SimpleNamespace(monotonic=itertools.count(0, 400).__next__))
+    monkeypatch.setattr(sentence, "MAX_PADDING", 1)  # One batch, of 400 seconds.
+    data = FormData(terminology=str(terms))
+    data.take_inputs(["Oedema"])
+    data.select(["predict"], True)
+    data.embed([QuestionEncoder(None, str(sentence_model), p) for p in poolings], torch.device("cpu"), ["predict"])
+    assert ("about 13 minutes. --data.lazy true" in (err := capsys.readouterr().err)) == ("lazy" in err) == is_named
 
 
 def test_prompts_go_before_questions_and_names(cli, terms, sentence_model, tmp_path):
