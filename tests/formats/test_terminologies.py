@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from medanno.errors import InputError
+from medanno.formats import large_text
 from medanno.formats.terminologies import (
     Name,
     TerminologyFilters,
     describe_terminology,
-    lines,
     read_names,
     release,
     terminology_format,
@@ -70,7 +70,7 @@ def test_umls_filters(file, suffix, filters, expected):
 
 
 def test_umls_is_streamed(file, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(large_text, "BLOCK_CHARACTERS", 1000)
     path = file("MRCONSO.RRF", MRCONSO * 5000)
     found = read_names([path])
     assert next(found) == Name("C1", 'Itch "mild"', "NCI", "n1")
@@ -118,9 +118,9 @@ def test_obo(file):
     assert names(path, keep_suppressed=True)[3:] == ["obsolete tickle"]
 
 
-@pytest.fixture(params=[0, lines.MIN_STREAMED_BYTES], ids=["streamed", "whole"])
+@pytest.fixture(params=[0, large_text.MIN_STREAMED_BYTES], ids=["streamed", "whole"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(lines, "MIN_STREAMED_BYTES", request.param)
+    monkeypatch.setattr(large_text, "MIN_STREAMED_BYTES", request.param)
 
 
 def test_omop_gives_each_vocabularys_own_code_and_the_synonyms(file, either_way):

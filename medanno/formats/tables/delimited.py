@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,23 +19,66 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class Block(NamedTuple):
+    """Whole rows of a file's text, and the line on which they start."""
+
+    line: int
+    text: str
+
+
 def text_rows(text: str, delimiter: str, path: Path) -> list[Row]:
     _require_size(text, delimiter, path)
-    if delimiter in "\t|" and not _is_quoted(text, delimiter, path):
-        lines = enumerate(text.split("\n"), start=1)
-        return [Row(number, [cell.strip() for cell in line.split(delimiter)]) for number, line in lines]
-    text = _without_space_after_quotes(text, delimiter)
+    blocks = [Block(1, text)]
+    return list(block_rows(blocks, delimiter, uses_quotes(blocks, delimiter, path), path))
+
+
+def block_rows(blocks: Iterable[Block], delimiter: str, is_quoted: bool, path: Path) -> Iterator[Row]:
+    for block in blocks:
+        if is_quoted:
+            yield from _quoted_rows(block, delimiter, path)
+        else:
+            lines = enumerate(block.text.split("\n"), start=block.line)
+            yield from (Row(number, [cell.strip() for cell in line.split(delimiter)]) for number, line in lines)
+
+
+def is_filled(row: Row) -> bool:
+    """Neither empty, nor the fence of a table that was pasted from a page."""
+    return any(row.cells) and not re.fullmatch(r"```\w*", "".join(row.cells))
+
+
+def uses_quotes(blocks: Iterable[Block], delimiter: str, path: Path) -> bool:
+    """ImageCLEF's tab and pipe files hold bare quotes; a spreadsheet's have quotes around whole cells only."""
+    if delimiter not in "\t|":
+        return True
+    mark = re.escape(delimiter)
+    cell = re.compile(rf'(?<![^\n{mark}])"(?:[^"]|"")*+"(?![^\n{mark}])')
+    next_row = re.compile(rf'\n[^\s"{mark}]+ *{mark}')  # Like an id and its label, between two stray quotes.
+    has_quotes, spanning_line = False, 0
+    for line, text in (block for block in blocks if '"' in block.text):
+        if '"' in cell.sub("", text):
+            return False
+        has_quotes = True
+        spanning = (quoted.start() for quoted in cell.finditer(text) if next_row.search(quoted[0]))
+        spanning_line = spanning_line or next((line + text.count("\n", 0, start) for start in spanning), 0)
+    if spanning_line:
+        warn_once(
+            f"{path}, line {spanning_line}: a quote seems to span rows, so quotes count as text. "
+            "If that is one cell, save the file with commas."
+        )
+    return has_quotes and not spanning_line
+
+
+def _quoted_rows(block: Block, delimiter: str, path: Path) -> Iterator[Row]:
+    text, line = _without_space_after_quotes(block.text, delimiter), block.line
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(Row(line, [cell.strip() for cell in cells]))
-            line = reader.line_num + 1
+            yield Row(line, [cell.strip() for cell in cells])
+            line = block.line + reader.line_num
     except csv.Error as error:
         raise InputError(
             f'{path}, line {line}: a double quote is out of place ({error}). Quote the whole cell, and write " as "".'
         ) from error
-    return rows
 
 
 def _require_size(text: str, delimiter: str, path: Path) -> None:
@@ -51,20 +95,3 @@ def _without_space_after_quotes(text: str, delimiter: str) -> str:
     """The csv module skips spaces before a quoted cell, but refuses them after it."""
     edge = rf"[^\n{re.escape(delimiter)}]"
     return re.sub(rf'(?<!{edge}) *("(?:[^"]|"")*+") *(?!{edge})', r"\1", text) if '" ' in text else text
-
-
-def _is_quoted(text: str, delimiter: str, path: Path) -> bool:
-    """ImageCLEF's tab and pipe files hold bare quotes; a spreadsheet's have quotes around whole cells only."""
-    mark = re.escape(delimiter)
-    cell = re.compile(rf'(?<![^\n{mark}])"(?:[^"]|"")*+"(?![^\n{mark}])')
-    if '"' not in text or '"' in cell.sub("", text):
-        return False
-    for quoted in cell.finditer(text):
-        if re.search(rf'\n[^\s"{mark}]+ *{mark}', quoted[0]):  # Like an id and its label, between two stray quotes.
-            line = text.count("\n", 0, quoted.start()) + 1
-            warn_once(
-                f"{path}, line {line}: a quote seems to span rows, so quotes count as text. "
-                "If that is one cell, save the file with commas."
-            )
-            return False
-    return True

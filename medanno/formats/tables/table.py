@@ -14,7 +14,7 @@ from medanno.formats.archives import ZIP_START, read_unpacked
 from medanno.formats.atomic import write_text
 from medanno.formats.foreign import refuse_foreign
 from medanno.formats.limits import MAX_UNZIPPED_BYTES as MAX_UNZIPPED_BYTES
-from medanno.formats.tables.delimited import Row, text_rows
+from medanno.formats.tables.delimited import Row, is_filled, text_rows
 from medanno.formats.tables.records import Unnest, is_json, record_rows
 from medanno.formats.text import decode
 from medanno.progress import warn_once
@@ -72,7 +72,20 @@ def read_table(
             raise missing_columns(path, [header], columns, required)
         return Table(path, [], {}, [header, *_filled(records)], row_word="record")
     else:
-        delimiter, sheets = _text_sheet(text, path, columns, required)
+        delimiter, text = split_delimiter(text.replace("\xa0", " "), columns, required)
+        sheets = {"": _filled(text_rows(text, delimiter, path))}
+    return sheets_table(path, sheets, columns, required, header_optional, delimiter)
+
+
+def sheets_table(
+    path: Path,
+    sheets: Mapping[str, list[Row]],
+    columns: Columns,
+    required: Collection[str],
+    header_optional: bool,
+    delimiter: str,
+) -> Table:
+    """The table in the first sheet that has a header. A text file is one sheet."""
     sheets = {title: rows for title, rows in sheets.items() if rows}
     if not sheets:
         raise InputError(f"{path}: is empty. Check that it is the right file, and that it was saved whole.")
@@ -85,8 +98,12 @@ def read_table(
     if not headers:
         return Table(path, [], {}, sheets[title], delimiter)
     header, *body = sheets[title][headers[title] :]
-    body = [row for row in body if row.cells != header.cells]  # Joined files repeat the header.
-    return replace(_table(path, header.cells, body, columns, delimiter), above=sheets[title][: headers[title]])
+    return replace(table_below(path, header, body, columns, delimiter), above=sheets[title][: headers[title]])
+
+
+def table_below(path: Path, header: Row, rows: Iterable[Row], columns: Columns, delimiter: str) -> Table:
+    body = [row for row in rows if row.cells != header.cells]  # Joined files repeat the header.
+    return _table(path, header.cells, body, columns, delimiter)
 
 
 def is_parquet(path: Path) -> bool:
@@ -154,14 +171,11 @@ def workbook_sheets(content: bytes, path: Path) -> dict[str, list[Row]]:
     return {title: _filled(_numbered(rows)) for title, rows in read_sheets(content, path).items()}
 
 
-def _text_sheet(text: str, path: Path, columns: Columns, required: Collection[str]) -> tuple[str, dict[str, list[Row]]]:
-    """The delimiter, and the rows as a workbook's only sheet."""
-    text = text.replace("\xa0", " ")
+def split_delimiter(text: str, columns: Columns, required: Collection[str]) -> tuple[str, str]:
+    """The delimiter, and the text less a first line that declares it."""
     if declared := re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE):
-        delimiter, text = declared[1], text[declared.end() - 1 :]
-    else:
-        delimiter = _find_delimiter(text, columns, required)
-    return delimiter, {"": _filled(text_rows(text, delimiter, path))}
+        return declared[1], text[declared.end() - 1 :]
+    return _find_delimiter(text, columns, required), text
 
 
 def _parquet_table(
@@ -197,8 +211,7 @@ def _numbered(rows: Iterable[list[str]]) -> list[Row]:
 
 
 def _filled(rows: Iterable[Row]) -> list[Row]:
-    """Less the empty rows, and the fences of a table that was pasted from a page."""
-    return [row for row in rows if any(row.cells) and not re.fullmatch(r"```\w*", "".join(row.cells))]
+    return list(filter(is_filled, rows))
 
 
 def _header_index(rows: Sequence[Row], columns: Columns, required: Collection[str]) -> int | None:

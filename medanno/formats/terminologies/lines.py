@@ -1,31 +1,27 @@
 """The lines and rows of a release's files, which may be compressed and too large for memory."""
 
-import io
 from collections.abc import Collection, Iterator
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
 from medanno.errors import InputError
-from medanno.formats.archives import open_unpacked
-from medanno.formats.preview import PREVIEW_BYTES, Preview, preview, whole_characters
-from medanno.formats.tables.table import Columns, plain_heading, read_table
-from medanno.formats.text import encoding_of, plain_text
-
-BLOCK_CHARACTERS = 2**20
-MIN_STREAMED_BYTES = 2**23
+from medanno.formats.large_text import is_large_text, text_blocks
+from medanno.formats.preview import Preview, preview
+from medanno.formats.tables.streamed import table_parts
+from medanno.formats.tables.table import Columns, plain_heading
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    return enumerate(chain.from_iterable(text.removesuffix("\n").split("\n") for text in _blocks(path)), start=1)
+    return enumerate(chain.from_iterable(text.removesuffix("\n").split("\n") for text in text_blocks(path)), start=1)
 
 
 def table_rows(path: Path, columns: Columns, required: Collection[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each row's line, and its cells in the order of `columns`. Large, unquoted tab-separated text is streamed."""
-    header = preview(path).text.partition("\n")[0] if path.stat().st_size >= MIN_STREAMED_BYTES else ""
+    """Each row's line, and its cells in the order of `columns`. Unquoted, tab-separated text takes a quick path."""
+    header = preview(path).text.partition("\n")[0] if is_large_text(path) else ""
     if '"' in header or not Preview("", [header.split("\t")]).has(columns, required):
-        table = read_table(path, columns, required)
-        yield from ((row.line, tuple(table.cell(row, column) for column in columns)) for row in table.rows)
+        for table in table_parts(path, columns, required):
+            yield from ((row.line, tuple(table.cell(row, column) for column in columns)) for row in table.rows)
         return
     headings = [plain_heading(cell) for cell in header.split("\t")]
     found = ([name for name in map(plain_heading, names) if name in headings] for names in columns.values())
@@ -44,14 +40,3 @@ def beside(path: Path, name: str) -> Path | None:
     """The file of that name in the same folder, perhaps gzipped or in lower case."""
     places = (path.parent / f"{spelling}{suffix}" for spelling in (name, name.lower()) for suffix in ("", ".gz"))
     return next((place for place in places if place.is_file()), None)
-
-
-def _blocks(path: Path) -> Iterator[str]:
-    with open_unpacked(path) as file:
-        encoding = encoding_of(whole_characters(file.read(PREVIEW_BYTES)), path)
-    try:
-        with open_unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
-            while block := text.read(BLOCK_CHARACTERS):
-                yield plain_text(block + text.readline(), path)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: starts as {encoding}, but does not go on so. Save it as UTF-8.") from error
