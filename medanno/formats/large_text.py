@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from medanno.errors import InputError
-from medanno.formats.archives import ZIP_START, open_unpacked
-from medanno.formats.preview import PREVIEW_BYTES, preview, whole_characters
+from medanno.formats.archives import open_unpacked
+from medanno.formats.preview import BINARY_STARTS, PREVIEW_BYTES, preview, whole_characters
 from medanno.formats.tables.records import is_json
-from medanno.formats.tables.table import OLD_EXCEL_START, PARQUET_START
 from medanno.formats.text import encoding_of, plain_text
 
 BLOCK_CHARACTERS = 2**20
@@ -20,19 +19,23 @@ def is_large_text(path: Path) -> bool:
     if not path.is_file() or path.stat().st_size < MIN_STREAMED_BYTES:
         return False
     with open_unpacked(path) as file:
-        is_binary = file.peek().startswith((ZIP_START, OLD_EXCEL_START, PARQUET_START))
+        is_binary = file.peek().startswith(BINARY_STARTS)
     return not is_binary and not is_json(preview(path).text)
 
 
-def text_blocks(path: Path) -> Iterator[str]:
-    """The file as `plain_text`, in blocks of whole lines."""
+def file_encoding(path: Path) -> str:
+    """The encoding of the file's text. A file that is all ASCII is read to its end for it."""
     with open_unpacked(path) as file:
         sample = file.read(PREVIEW_BYTES)
         if sample.isascii() and b"\0" not in sample:  # Such a start says nothing of the encoding.
             sample += next((line for line in file if not line.isascii()), b"")
         else:
             sample = whole_characters(sample)
-    encoding = encoding_of(sample, path)
+    return encoding_of(sample, path)
+
+
+def text_blocks(path: Path, encoding: str) -> Iterator[str]:
+    """The file as `plain_text`, in blocks of whole lines."""
     try:
         with open_unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
             while block := text.read(BLOCK_CHARACTERS):

@@ -21,6 +21,7 @@ from medanno.formats.tables.table import (
 from medanno.formats.text import decode
 
 PREVIEW_BYTES = 2**16
+BINARY_STARTS = (ZIP_START, OLD_EXCEL_START, PARQUET_START)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def preview(path: Path) -> Preview:
     with open_unpacked(path) as file:
         content = file.read(PREVIEW_BYTES)
     refuse_foreign(content, path)
-    if content.startswith((ZIP_START, OLD_EXCEL_START, PARQUET_START)):
+    if content.startswith(BINARY_STARTS):
         content = b"" if is_parquet(path) else read_unpacked(path)
         if content.startswith((ZIP_START, OLD_EXCEL_START)):
             sheets = workbook_sheets(content, path).values()

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from medanno.formats import limits
-from medanno.formats.large_text import is_large_text, text_blocks
+from medanno.formats.large_text import file_encoding, is_large_text, text_blocks
 from medanno.formats.tables.delimited import Block, block_rows, is_filled, uses_quotes
 from medanno.formats.tables.table import Columns, Table, read_table, sheets_table, split_delimiter, table_below
 
@@ -20,11 +20,15 @@ def table_parts(
     if not is_large_text(path):
         yield read_table(path, columns, required, header_optional)
         return
-    delimiter, start = split_delimiter(next(text_blocks(path), "").replace("\xa0", " "), columns, required)
+    encoding = file_encoding(path)
+
+    def texts() -> Iterator[str]:
+        return (text.replace("\xa0", " ") for text in text_blocks(path, encoding))
+
+    delimiter, start = split_delimiter(next(texts(), ""), columns, required)
 
     def blocks() -> Iterator[Block]:
-        rest = (text.replace("\xa0", " ") for text in islice(text_blocks(path), 1, None))
-        yield from _whole_rows(chain([start], rest), delimiter)
+        return _whole_rows(chain([start], islice(texts(), 1, None)), delimiter)
 
     rows = filter(is_filled, block_rows(blocks(), delimiter, uses_quotes(blocks(), delimiter, path), path))
     top = list(islice(rows, PART_ROWS))

@@ -6,14 +6,15 @@ from operator import itemgetter
 from pathlib import Path
 
 from medanno.errors import InputError
-from medanno.formats.large_text import is_large_text, text_blocks
+from medanno.formats.large_text import file_encoding, is_large_text, text_blocks
 from medanno.formats.preview import Preview, preview
 from medanno.formats.tables.streamed import table_parts
 from medanno.formats.tables.table import Columns, plain_heading
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    return enumerate(chain.from_iterable(text.removesuffix("\n").split("\n") for text in text_blocks(path)), start=1)
+    blocks = text_blocks(path, file_encoding(path))
+    return enumerate(chain.from_iterable(text.removesuffix("\n").split("\n") for text in blocks), start=1)
 
 
 def table_rows(path: Path, columns: Columns, required: Collection[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
