@@ -8,7 +8,8 @@ import charset_normalizer
 from medanno.errors import InputError
 from medanno.formats import limits
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+UNMARKED_UTF_16 = ["utf_16_le", "utf_16_be"]  # Almost any bytes fit these, but a line of such text holds a NUL.
 
 
 def read_bytes(path: Path) -> bytes:
@@ -25,13 +26,15 @@ def read_text(path: Path) -> str:
 
 
 def encoding_of(content: bytes, path: Path) -> str:
-    # All of the content must fit an encoding, but only its start is rated: the rating prefers SpOâ‚‚ to SpO₂.
-    match = charset_normalizer.from_bytes(
-        content, steps=1, chunk_size=16, threshold=1.0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    encodings = ENCODINGS + UNMARKED_UTF_16 if b"\0" in content else ENCODINGS
+    # The threshold lets any text pass, and stops UTF-16 that is read byte by byte, which is rated near 4.
+    matches = charset_normalizer.from_bytes(
+        content, steps=1, threshold=3.0, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    if not matches:
         raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return match.encoding
+    # UTF-8 wins wherever it fits, because the rating prefers SpOâ‚‚ to SpO₂.
+    return min((match.encoding for match in matches), key=lambda encoding: encoding != "utf_8")
 
 
 def decode(content: bytes, path: Path) -> str:
