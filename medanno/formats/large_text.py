@@ -16,21 +16,22 @@ MIN_STREAMED_BYTES = 2**23
 
 def is_large_text(path: Path) -> bool:
     """Whether a table is worth streaming, and can be: delimited text, perhaps gzipped."""
-    if not path.is_file() or path.stat().st_size < MIN_STREAMED_BYTES:
+    if not path.is_file():
         return False
     with open_unpacked(path) as file:
-        is_binary = file.peek().startswith(BINARY_STARTS)
-    return not is_binary and not is_json(preview(path).text)
+        if file.peek().startswith(BINARY_STARTS) or len(file.read(MIN_STREAMED_BYTES)) < MIN_STREAMED_BYTES:
+            return False
+    return not is_json(preview(path).text)
 
 
 def file_encoding(path: Path) -> str:
     """The encoding of the file's text. A file that is all ASCII is read to its end for it."""
     with open_unpacked(path) as file:
-        sample = file.read(PREVIEW_BYTES)
+        blocks = iter(lambda: file.read(PREVIEW_BYTES), b"")
+        sample = next(blocks, b"")
         if sample.isascii() and b"\0" not in sample:  # Such a start says nothing of the encoding.
-            sample += next((line for line in file if not line.isascii()), b"")
-        else:
-            sample = whole_characters(sample)
+            sample += next((block for block in blocks if not block.isascii()), b"")
+        sample += whole_characters(next(blocks, b""))
     return encoding_of(sample, path)
 
 
@@ -39,6 +40,9 @@ def text_blocks(path: Path, encoding: str) -> Iterator[str]:
     try:
         with open_unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
             while block := text.read(BLOCK_CHARACTERS):
-                yield plain_text(block + text.readline(), path)
+                block += text.readline()
+                if block.endswith("\r"):  # Perhaps the start of \r\r\n, which is one line end.
+                    block += text.readline()
+                yield plain_text(block, path)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: starts as {encoding}, but does not go on so. Save it as UTF-8.") from error

@@ -21,28 +21,38 @@ TABLE_COLUMNS = {
 }
 TABLE_REQUIRED = ("id", "name")
 ORDER_WITHOUT_HEADER = ("id", "name", "source", "group")
+ID_LIKE = re.compile(r"\S*\d\S*")
 
 
 def is_name_list(path: Path) -> bool:
     """Whether a table without a header has an id in its first column and words in its second, and at most two more."""
+    parts = table_parts(path, TABLE_COLUMNS, TABLE_REQUIRED, header_optional=True)
+    rows = worded_rows = 0
     try:
-        rows = [row.cells for row in next(table_parts(path, TABLE_COLUMNS, TABLE_REQUIRED, header_optional=True)).rows]
+        for cells in (row.cells for table in parts for row in table.rows):
+            if not (2 <= len(cells) <= 4 and ID_LIKE.fullmatch(cells[0]) and cells[1]):
+                return False
+            rows += 1
+            worded_rows += not ID_LIKE.fullmatch(cells[1])
     except InputError:
         return False
-    fits = all(2 <= len(cells) <= 4 and re.fullmatch(r"\S*\d\S*", cells[0]) and cells[1] for cells in rows)
-    return fits and sum(not re.fullmatch(r"\S*\d\S*", cells[1]) for cells in rows) > len(rows) / 2
+    return worded_rows > rows / 2
 
 
 def read_name_table(path: Path, scan: Scan) -> Iterator[Name]:
-    parts = table_parts(path, scan.filters.columns(TABLE_COLUMNS), TABLE_REQUIRED, header_optional=True)
-    for table in parts:
-        yield from _names_in(table if table.headings else _with_headings(table), scan)
+    assumed: list[str] = []
+    for table in table_parts(path, scan.filters.columns(TABLE_COLUMNS), TABLE_REQUIRED, header_optional=True):
+        if not table.headings:
+            table = _with_headings(table)
+            assumed = max(assumed, table.headings, key=len)
+        yield from _names_in(table, scan)
+    if assumed:
+        warn_once(f"{path}: has no header, so its columns are read as {', '.join(assumed)}.")
 
 
 def _with_headings(table: Table) -> Table:
     order = ORDER_WITHOUT_HEADER[: max(len(row.cells) for row in table.rows)]
     headings = [TABLE_COLUMNS[column][0] for column in order]
-    warn_once(f"{table.path}: has no header, so its columns are read as {', '.join(headings)}.")
     return replace(table, headings=headings, positions={column: n for n, column in enumerate(order)})
 
 
