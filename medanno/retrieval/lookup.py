@@ -1,13 +1,12 @@
 """Concepts by id, for the ids that a person has typed."""
 
-import re
 from collections.abc import Collection
 
 import numpy as np
 
 from medanno.cache.terminologies import Terminology
 from medanno.formats.forms.coded import Annotation
-from medanno.formats.terminologies.code_systems import bare_code
+from medanno.formats.terminologies.code_systems import ID_LIKE, bare_code
 from medanno.formats.terminologies.concepts import Concepts, look_up
 
 
@@ -21,7 +20,7 @@ def look_up_in_store(terminology: Terminology, wanted: Collection[str]) -> Conce
 
 def concepts_with_id(terminology: Terminology, text: str) -> list[Annotation]:
     """Those whose id is `text`, with or without its prefix, in any letter case. Each has its main name."""
-    if not re.fullmatch(r"\S*\d\S*", wanted := text.strip().casefold()):
+    if not ID_LIKE.fullmatch(wanted := text.strip().casefold()):
         return []
     ids = {id_ for id_ in terminology.concept_ids() if wanted in (id_.casefold(), bare_code(id_).casefold())}
     found = look_up_in_store(terminology, ids).names if ids else {}

@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+ID_LIKE = re.compile(r"\S*\d\S*")  # One word with a digit is taken for an id, not a name.
 LOCAL_SYSTEM = "urn:medanno:local"
 OBO = "http://purl.obolibrary.org/obo"
 OBO_PREFIXES = ("CHEBI", "DOID", "GO", "MAXO", "MONDO", "OBI", "PATO", "SYMP", "UBERON")

@@ -1,6 +1,5 @@
 """A terminology as a plain table, with a row for each name."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from medanno.errors import InputError
 from medanno.formats.tables.streamed import table_parts
 from medanno.formats.tables.table import Table
+from medanno.formats.terminologies.code_systems import ID_LIKE
 from medanno.formats.terminologies.names import Name, Scan
 from medanno.progress import warn_once
 
@@ -21,7 +21,6 @@ TABLE_COLUMNS = {
 }
 TABLE_REQUIRED = ("id", "name")
 ORDER_WITHOUT_HEADER = ("id", "name", "source", "group")
-ID_LIKE = re.compile(r"\S*\d\S*")
 
 
 def is_name_list(path: Path) -> bool:
