@@ -1,3 +1,0 @@
-from medanno.cli.main import main
-
-__all__ = ["main"]
