@@ -115,6 +115,9 @@ class FormPrediction:
     `annotations` are best first; none means no match. `by_size` has them for each of the paper's result sizes.
 
     A score is a similarity, or with `is_calibrated` a confidence: the estimated chance that the concept is right.
+
+    With `is_unsure`, a concept may fit but none reaches the threshold, and `annotations` holds the best candidate.
+    `reading` is the English text that was searched for beside the question, if there is one.
     """
 
     id: str
@@ -123,6 +126,8 @@ class FormPrediction:
     by_size: dict[int, list[Annotation]] = field(repr=False)
     terminology: str
     is_calibrated: bool = False
+    reading: str = ""
+    is_unsure: bool = False
 
     @property
     def concepts(self) -> list[str]:
