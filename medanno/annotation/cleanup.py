@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from medanno.annotation.prefixes import Prefixes
 from medanno.formats.forms.markup import without_html
+from medanno.retrieval.strings import plain
 
 EMPHASIS = re.compile(r"(\*\*|__)(?=\S)(.+?)(?<=\S)\1")
 PLACEHOLDER = re.compile(r"\{\{?[a-z][\w.:]*\}\}?|\[[a-z][a-z0-9]*_[\w:()]*\]|_{3,}|\.{4,}|…{2,}")
@@ -63,8 +64,8 @@ def clean_name(name: str, acronyms: Collection[str] = ()) -> str:
 
 
 def wording_key(text: str) -> str:
-    """Equal for texts that differ only in case and punctuation. "< 50" is not "50", nor is "2-3" "2.3"."""
-    return " ".join(re.findall(r"\d+(?:[-.,/]\d+)+|[^\W_]+|[<>=≤≥+%]", text.casefold())) or text
+    """Equal for texts that differ only in case and punctuation."""
+    return plain(text) or text
 
 
 def without_loinc_axes(name: str) -> str:

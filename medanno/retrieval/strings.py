@@ -1,6 +1,6 @@
 """AnnoMap-style string matching. AnnoMap's own formulas are not public, so these are ours.
 
-Texts are lower-cased, and all but letters and digits becomes single spaces. A pair scores the highest of:
+Texts are lower-cased, and punctuation becomes single spaces. Signs, as in HER2+, stay. A pair scores the highest of:
 - TF-IDF: the cosine of word counts, weighted by ln((1 + names) / (1 + names with the word)) + 1;
 - trigram: Dice's coefficient of the sets of character trigrams, with a space added at each end;
 - LCS: the length of the longest common substring, over the length of the longer text.
@@ -12,6 +12,15 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csc_array
+
+# A sign joins its word, or "ER+ PR-" and "ER- PR+" would be the same bag of words.
+SIGNED_WORD = re.compile(
+    r"(?:[<>≤≥≠±] *)?(?:(?<![\w-])-(?=\d))?"
+    r"[^\W_]+(?:(?<=\d)[./]\d[^\W_]*)*"
+    r"(?:[ (]*[+↑↓%]+|-(?![\w>])| ?\(-(?=\))| -$)?"
+)
+HAS_SIGN = re.compile(r"[-<>≤≥≠±+↑↓%−–⁺⁻]|\d[.,/]\d")
+SIGN_SPELLINGS = {"<=": "≤", ">=": "≥", "+/-": "±", "−": "-", "–": "-", "⁺": "+", "⁻": "-"}
 
 
 class StringIndex:
@@ -86,7 +95,14 @@ def _trigram_codes(text: str) -> np.ndarray:
 
 
 def plain(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+    """Equal for texts that differ only in case and punctuation. "< 50" is not "50", nor is "2-3" "2.3"."""
+    text = text.casefold()
+    if not HAS_SIGN.search(text):
+        return " ".join(re.findall(r"[^\W_]+", text))
+    for written, sign in SIGN_SPELLINGS.items():
+        text = text.replace(written, sign)
+    words = SIGNED_WORD.findall(re.sub(r"(?<=\d),(?=\d)", ".", text).rstrip(" .:?"))
+    return " ".join(word.replace(" ", "").replace("(", "") for word in words)
 
 
 def trigrams(text: str) -> list[str]:

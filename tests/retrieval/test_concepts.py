@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from medanno.cache.terminologies import Terminology, write_manifest, write_store
 from medanno.formats.terminologies import Name, TerminologyFilters
 from medanno.retrieval.concepts import nearest_concepts
-from medanno.retrieval.strings import StringIndex
+from medanno.retrieval.strings import StringIndex, plain
 
 
 @pytest.mark.parametrize(
@@ -61,3 +61,36 @@ def test_sparse_string_matching_finds_what_all_pairs_find(threshold):
         assert dict(index.matches(query, threshold)) == pytest.approx(
             {row: s for row, s in scores.items() if s > threshold}
         )
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["HER2", "HER2+", "HER2-", "HER2++"],
+        ["Rh(+)", "Rh(-)"],
+        ["Age < 18", "Age > 18", "Age ≥ 18", "Age 18"],
+        ["ER+ PR-", "ER- PR+", "ER-/PR-"],
+        ["T-score -2.5", "T-score 2.5", "T-score 2-5", "T-score 2/5"],
+        ["TSH ↑", "TSH ↓"],
+        ["Neutrophils (%)", "Neutrophils"],
+    ],
+)
+def test_texts_that_differ_in_a_sign_are_no_perfect_match(texts):
+    assert len(set(map(plain, texts))) == len(texts)
+    for row, text in enumerate(texts):
+        assert StringIndex(texts).matches(text, 0.999) == [(row, 1.0)]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["HER2-", "her2 -", "HER2−?", "HER2 (-)", "HER2⁻"],
+        ["Age >= 18", "age ≥18:"],
+        ["Pain - chest", "pain, chest", "Pain-chest"],
+        ["2,5 mg", "2.5 mg"],
+        ["1 - 2 days", "1–2 days"],
+        ["COVID-19", "Covid 19"],
+    ],
+)
+def test_punctuation_and_the_spelling_of_a_sign_do_not_count(texts):
+    assert len(set(map(plain, texts))) == 1
