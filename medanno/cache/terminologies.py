@@ -36,6 +36,7 @@ class Terminology:
     """A store, opened and checked."""
 
     file_prefix = ""  # Of its indexes.
+    paths: Sequence[Path] = ()  # The files that it was read from, unless it was opened as an index.
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -94,6 +95,7 @@ def open_terminology(paths: Sequence[Path], filters: TerminologyFilters, cache: 
         write_manifest(folder, files, filters)
         terminology = Terminology(folder)
     terminology.manifest["files"] = files  # The same bytes may have had another name or release when they were read.
+    terminology.paths = paths
     return terminology
 
 

@@ -59,7 +59,7 @@ def joined(forms: Mapping[Path, Sequence[Question]]) -> list[Question]:
     for path, question in shown:
         file = path.name if is_short else str(path)
         id_ = f"{file}:{question.id}" if share_ids else question.id
-        questions.append(replace(question, id=id_, form=question.form or path.stem, file=file))
+        questions.append(replace(question, id=id_, form=question.form or path.stem, file=file, path=path))
     return questions
 
 

@@ -48,6 +48,9 @@ class Question:
     codes: tuple[Annotation, ...] = field(default=(), repr=False, compare=False)  # Those that the form has.
     known: tuple[Annotation, ...] = field(default=(), repr=False, compare=False)  # Decided elsewhere, on this wording.
     is_option: bool = field(default=False, repr=False, compare=False)
+    path: Path | None = field(default=None, repr=False, compare=False)  # Of its file.
+    sections: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Its section in all languages.
+    parents: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Likewise.
 
     @property
     def wordings(self) -> list[str]:
@@ -84,9 +87,9 @@ def read_questions(
     kind, (items, _) = _contents(path, text_column, id_column)
     wanted = language_tag(language or "")
     tags = _chosen_tags(items, wanted, path)
-    wordings: dict[str, list[str]] = defaultdict(list)
+    versions: dict[str, list[Item]] = defaultdict(list)  # A table has a row for each language.
     for item in with_options(items) if options else items:
-        wordings[item.id] += item.texts.values()
+        versions[item.id].append(item)
     if kind == "table" and wanted:
         items = [item for item in items if item.texts.keys() & {*tags, ""} or len(item.texts) != 1]
     # A form may have a field that nobody labelled; a table's row exists only for its text.
@@ -95,7 +98,7 @@ def read_questions(
     items = [item for item in items if item.texts]
     _check(items, path, text_column or "text")
     questions = [
-        _question(item, tags, wanted, wordings[item.id]) for item in (with_options(items) if options else items)
+        _question(item, tags, wanted, versions[item.id]) for item in (with_options(items) if options else items)
     ]
     if suffix := re.fullmatch(r"text[_ -]([a-z]{2}(?:[_-][a-z]{2})?)", (text_column or "").lower()):
         return [replace(question, translated_to=language_tag(suffix[1])) for question in questions]
@@ -203,7 +206,7 @@ def _check(items: Sequence[Item], path: Path, text_column: str) -> None:
             )
 
 
-def _question(item: Item, tags: Sequence[str], unstated: str, wordings: Sequence[str]) -> Question:
+def _question(item: Item, tags: Sequence[str], unstated: str, versions: Sequence[Item]) -> Question:
     tag = _best_tag(item.texts, tags)
 
     def pick(texts: Texts) -> str:
@@ -218,7 +221,9 @@ def _question(item: Item, tags: Sequence[str], unstated: str, wordings: Sequence
         parent=pick(item.parent),
         options=tuple(pick(option.texts) for option in item.options),
         hidden=item.hidden,
-        translations=tuple(text for text in wordings if text != item.texts[tag]),
+        translations=tuple(text for own in versions for text in own.texts.values() if text != item.texts[tag]),
+        sections=tuple(text for own in versions for text in own.section.values()),
+        parents=tuple(text for own in versions for text in own.parent.values()),
         codes=item.codes,
         is_option=item.is_option,
     )
