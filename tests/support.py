@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from medanno.formats.forms.annotations import read_current
-from medanno.formats.images.metadata import cases_in, read_metadata
+from medanno.formats.images.cases import cases_of, listed_in
+from medanno.formats.images.metadata import read_metadata
 from tests.run_commands import launch
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -71,8 +72,8 @@ def on_ranks(ranks, lines, cwd=ROOT, **environment):
     return ended[0]
 
 
-def read_cases(path, required=True):
-    return cases_in(read_metadata(path, required))
+def read_cases(path):
+    return cases_of(listed_in(read_metadata(path, required=True)), [])
 
 
 def read_run(path):

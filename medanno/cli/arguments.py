@@ -1,10 +1,14 @@
 """The arguments that several commands share."""
 
 import argparse
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
 from medanno.config.recipes import describe_recipes
+from medanno.errors import InputError
 from medanno.formats.images.label_table import LabelColumns, Uncertain
 from medanno.metrics.caption_text import BERTSCORE_MODEL
 
@@ -54,7 +58,22 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--split_column", metavar="NAME", help="train, valid or test")
     group.add_argument("--case_column", metavar="NAME", help="the patient")
-    group.add_argument("--uncertain", choices=get_args(Uncertain), help="what -1 means; default: absent")
+    group.add_argument("--uncertain", choices=get_args(Uncertain), help="what -1 in a concept's column means")
+    group.add_argument(
+        "--label_separator", metavar="CHARACTER", help="what separates a cell's concepts, besides ; and |"
+    )
+
+
+@contextmanager
+def naming_own_flags(args: argparse.Namespace) -> Iterator[None]:
+    """Adds this command's spelling of the `--data.*` flags that a reader's error names."""
+    try:
+        yield
+    except InputError as error:
+        names = dict.fromkeys(re.findall(r"--data\.(\w+)", str(error)))
+        if flags := [f"--{name}" for name in names if name in args and f"--{name}" not in str(error)]:
+            raise InputError(f"{error} On this command, write {' and '.join(flags)}.") from error
+        raise
 
 
 def label_columns(args: argparse.Namespace) -> LabelColumns:
@@ -62,4 +81,6 @@ def label_columns(args: argparse.Namespace) -> LabelColumns:
     if names and len(names) == 1:
         is_list = names[0].startswith("[") and names[0].endswith("]")
         names = [name.strip(" '\"") for name in names[0][1:-1].split(",")] if is_list else names[0]
-    return LabelColumns(args.id_column, names, args.split_column, args.case_column, args.uncertain)
+    return LabelColumns(
+        args.id_column, names, args.split_column, args.case_column, args.uncertain, args.label_separator
+    )

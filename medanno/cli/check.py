@@ -11,7 +11,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from medanno.cli.arguments import add_column_arguments, label_columns
+from medanno.cli.arguments import add_column_arguments, label_columns, naming_own_flags
 from medanno.cli.check_forms import describe_form_file, describe_form_folder
 from medanno.cli.check_images import describe_image_folder, describe_label_file, is_label_table
 from medanno.errors import InputError, require, some_of
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ids", type=Path, metavar="FILE", help="check a run file against these test ids")
     parser.add_argument("--format", choices=FORMATS[1:], help="with --ids: that year's rules; default: by the file")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="a folder's one table for all splits")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="the images' folder, if the labels name another")
     parser.add_argument("--cases", type=Path, metavar="FILE", help="default: metadata.csv beside the labels")
     parser.add_argument(
         "--skip_missing", nargs="?", const="true", choices=("true", "false"), help="go on without missing images"
@@ -43,21 +44,23 @@ def run(args: argparse.Namespace) -> None:
     require(args.path.exists(), f"{args.path}: no such file or folder. Check the path.")
     gc.disable()  # A large table is millions of objects that all stay, and searching them takes a third of the time.
     try:
-        facts = _describe(args)
+        with naming_own_flags(args):
+            facts = _describe(args)
     finally:
         gc.enable()
     print(json.dumps(facts, indent=2, ensure_ascii=False) if args.json else "\n".join(_lines(facts)))
     if facts.get("missing") and args.skip_missing != "true":
         raise InputError(
             f"{len(facts['missing'])} labelled image(s) are missing below {args.path}: {some_of(facts['missing'])}. "
-            "Add the files, or go on without them with --skip_missing true, and in a run --data.skip_missing true."
+            "Add the files, name their folder with --images, or go on without them with --skip_missing true. "
+            "In a run, these are --data.images and --data.skip_missing true."
         )
 
 
 def _describe(args: argparse.Namespace) -> dict[str, Any]:
     if args.path.suffix == ".ckpt":
         return _describe_checkpoint(args.path)
-    named = {name: path for name in ("labels", "cases", "concept_names") if (path := getattr(args, name))}
+    named = {name: path for name in ("labels", "images", "cases", "concept_names") if (path := getattr(args, name))}
     columns = label_columns(args)
     if args.path.is_dir():
         return describe_form_folder(args.path) or describe_image_folder(args.path, named, columns)

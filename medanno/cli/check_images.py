@@ -10,6 +10,7 @@ from typing import Any
 
 from medanno.cli.check_leaks import describe_leaks
 from medanno.errors import require
+from medanno.formats.images.cases import cases_of
 from medanno.formats.images.checks import check_images, require_sound
 from medanno.formats.images.folder import ImageFolder, ImageSample
 from medanno.formats.images.ids import require_same_ids
@@ -56,14 +57,19 @@ def describe_label_file(
     table, folder = read_label_table(path, columns), ImageFolder(path.parent, named, columns)
     kind = label_kind(table, columns) if table.headings[1:] or not table.headings else "concepts"
     is_by_study = bool(table.headings) and ("id" not in table.positions or "cases" in named)
-    images = read_labelled(table, kind, columns, folder.metadata_table() if is_by_study else None)
+    separator = columns.label_separator or (";" if ids_file else None)  # A submission knows no other.
+    images = read_labelled(
+        table, kind, replace(columns, label_separator=separator), folder.metadata_table() if is_by_study else None
+    )
     require(bool(images), f"{path}: has a header but no rows.")
     if ids_file:
         require_same_ids(ids := read_ids(ids_file), ids_file, list(labels_by_id(images, kind)), path)
         require_official_run(table, kind, ids, file_format)
     splits: dict[str, list[ImageSample]] = defaultdict(list)
+    cases = cases_of({image.cell: image for image in images}, [])
     for image in images:
-        splits[SPLIT_OF_WORD.get(image.split.lower(), image.split)].append(ImageSample(image.cell, case=image.case))
+        sample = ImageSample(image.cell, case=cases.get(image.cell, ""))
+        splits[SPLIT_OF_WORD.get(image.split.lower(), image.split)].append(sample)
     sizes = {name: {"images": len(own), "cases": len({s.group for s in own})} for name, own in splits.items() if name}
     labels = [image.labels or () if kind == "concepts" else "".join((image.labels or ())[:1]) for image in images]
     return {

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from medanno.cli.arguments import add_bertscore_argument, add_column_arguments, label_columns
+from medanno.cli.arguments import add_bertscore_argument, add_column_arguments, label_columns, naming_own_flags
 from medanno.errors import require, some_of
 from medanno.formats.forms import form_format
 from medanno.formats.forms.annotations import read_annotations, read_coded, read_current
 from medanno.formats.forms.coded import CodedQuestion, Lookup
 from medanno.formats.forms.folder import CODED_FORMS, codes_of_form, shown_questions, with_gold
+from medanno.formats.images.cases import cases_of
 from medanno.formats.images.folder import ImageFolder, ImageSample
 from medanno.formats.images.ids import listed_id, renamed_to, require_same_ids
-from medanno.formats.images.label_table import read_label_table
+from medanno.formats.images.label_table import LabelColumns, read_label_table
 from medanno.formats.images.labels import labels_by_id, read_concepts, read_labelled, read_labels
 from medanno.formats.images.layout import manual_file_beside
-from medanno.formats.images.metadata import cases_in
 from medanno.formats.review.sheet import is_review_sheet
 from medanno.metrics.caption_text import references
 from medanno.metrics.captions import caption_scores
@@ -57,7 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    print(json.dumps(SCORERS[args.task](args), indent=2))
+    with naming_own_flags(args):
+        print(json.dumps(SCORERS[args.task](args), indent=2))
 
 
 def _score_concepts(args: argparse.Namespace) -> dict[str, float]:
@@ -136,7 +137,8 @@ def _decided(sheet: Path, run: Mapping[str, CodedQuestion]) -> dict[str, tuple[s
 
 def _paired_labels(args: argparse.Namespace) -> tuple[list[str], list[Any], list[Any], list[str]]:
     """The ids, their gold, their predictions and their cases. Of a table with several splits, the run's counts."""
-    columns, predicted = label_columns(args), read_labels(args.run, args.task)
+    columns = label_columns(args)
+    predicted = read_labels(args.run, args.task, LabelColumns(label_separator=args.label_separator))
     names = set(map(listed_id, predicted))
     table = read_label_table(args.gold, columns, lambda cell: listed_id(cell) in names)
     metadata = ImageFolder(args.gold.parent, {"cases": args.cases} if args.cases else {}, columns).metadata_table()
@@ -153,8 +155,8 @@ def _paired_labels(args: argparse.Namespace) -> tuple[list[str], list[Any], list
     several = [id_ for id_, label in predicted.items() if args.task == "captions" and not isinstance(label, str)]
     require(not several, f"{args.run}: has several captions for {some_of(several)}. A run has one for each image.")
     ids = sorted(gold)
-    cases = renamed_to(ids, cases_in(metadata))
-    groups = [ImageSample(id_, case=cases.get(id_, by_id[id_].case)).group for id_ in ids]
+    cases = cases_of(by_id, [metadata] if metadata else [])
+    groups = [ImageSample(id_, case=cases.get(id_, "")).group for id_ in ids]
     return ids, [gold[id_] for id_ in ids], [predicted[id_] for id_ in ids], groups
 
 

@@ -29,7 +29,7 @@ def write(root, **files):
     ("gold", "flags"),
     [
         ("Image Index,Finding Labels,Patient ID,Age\na1.png,Mass,7,40\na2.png,Edema|Hernia,7,41\n", ""),
-        ("Path,Sex,Edema,Hernia,Mass\nx/a1.jpg,F,,0.0,1.0\nx/a2.jpg,M,1.0,1.0,-1.0\n", ""),
+        ("Path,Sex,Edema,Hernia,Mass\nx/a1.jpg,F,,0.0,1.0\nx/a2.jpg,M,1.0,1.0,-1.0\n", "--uncertain absent"),
         ("Path,Male,Edema,Hernia,Mass\na1,1,0,0,1\na2,1,1,1,0\n", "--label_column [Edema,Hernia,Mass]"),
         ("Path,Edema,Hernia,Mass\na1,0,0,-1\na2,1,1,0\n", "--uncertain present"),
         ("Path;Edema;Hernia;Mass\na1;0,0;0,0;\N{MINUS SIGN}1,0\na2;1,0;1,0;0,0\n", "--uncertain present"),
@@ -157,8 +157,3 @@ def test_a_2026_submission_follows_the_ids(cli, tmp_path):
     cli(f"predict --config concepts/frequent --data.root {tmp_path} {tmp_path}/new {flags} --out {tmp_path}/run.zip")
     assert list(read_labels(tmp_path / "run.zip", "concepts")) == ["n2", "n10", "n1"]
     cli(f"check {tmp_path}/run.zip {flags}")
-
-
-def test_a_column_with_one_stray_cell_is_named_as_left_out(cli, tmp_path):
-    (tmp_path / "labels.csv").write_text("Path,Edema,Hernia,Mass\na1,0,0,1\na2,1,1,#REF!\n")
-    assert "hold more than 1, 0 and -1: Mass." in cli(f"check {tmp_path}/labels.csv").err

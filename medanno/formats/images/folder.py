@@ -11,13 +11,23 @@ from typing import Any
 
 from medanno.errors import InputError, require, some_of
 from medanno.formats.images import layout
+from medanno.formats.images.cases import cases_of, listed_in, require_no_other_patients
 from medanno.formats.images.ids import listed_id, listed_path, renamed_to, table_ids
 from medanno.formats.images.index import ImageIndex
-from medanno.formats.images.label_table import USUAL, LabelColumns, named_position, position_of, read_label_table
-from medanno.formats.images.labels import Labelled, mark_positions, read_concepts, read_labelled, rows_by_id
+from medanno.formats.images.label_table import (
+    PATIENTS,
+    USUAL,
+    LabelColumns,
+    named_position,
+    position_of,
+    read_label_table,
+)
+from medanno.formats.images.labels import Labelled, read_concepts, read_labelled, rows_by_id
 from medanno.formats.images.layout import SPLIT_OF_WORD, SPLITS, tables_in
-from medanno.formats.images.metadata import cases_in, read_concept_names, read_metadata, values_in
+from medanno.formats.images.marks import is_covariate, mark_positions
+from medanno.formats.images.metadata import read_concept_names, read_metadata, values_in
 from medanno.formats.images.pictures import ImageSource
+from medanno.formats.preview import preview
 from medanno.formats.tables.table import Table
 from medanno.formats.terminologies import read_names
 from medanno.lists import as_list
@@ -83,9 +93,9 @@ class ImageFolder:
 
     def read(self, kind: str, with_other_kind: bool = False) -> dict[str, list[ImageSample]]:
         """The given splits, each sorted by id. A sample's image is None where no file has its id."""
-        splits = self._samples(kind)
+        splits, listed = self._listed(kind)
         ids = [sample.id for samples in splits.values() for sample in samples]
-        changes: dict[str, Mapping[str, Any]] = {"case": self._cases(ids)}
+        changes: dict[str, Mapping[str, Any]] = {"case": self._cases(listed, kind)}
         if kind == "concepts":
             changes["manual_concepts"] = renamed_to(ids, self._manual_concepts())
         else:
@@ -97,6 +107,27 @@ class ImageFolder:
             split: [replace(s, **{name: held[s.id] for name, held in changes.items() if s.id in held}) for s in samples]
             for split, samples in splits.items()
         }
+
+    def require_cases(self, samples: Sequence[ImageSample]) -> None:
+        """Before those samples are cut into splits: raises if the tables hint at patients that the cut would ignore."""
+        if self.columns.case_column is not None:
+            return
+        own = [self._table(path, self.kind) for paths in self.label_files(self.kind).values() for path in paths]
+        labels = {";".join(sample.concepts or ()) or sample.caption or "-" for sample in samples}
+        tables = [*self._case_tables(self.kind), *own]
+        require_no_other_patients({sample.id: sample.group for sample in samples}, tables, labels)
+        if not (unknown := [sample.id for sample in samples if not sample.case]):
+            return
+        if self._metadata and (absent := self._absent_from_metadata(unknown)):
+            raise InputError(
+                f"{self._metadata.path}: has cases, but no row for {len(absent)} of {len(samples)} images: "
+                f"{some_of(absent, 3)}. Add them, under the heading ID, or let each be a case of its own with "
+                "--data.case_column ''."
+            )
+        warn_once(
+            f"No patient or study is known for {len(unknown)} of {len(samples)} images, so they are split one by one. "
+            "If a patient may have several, name the column of patients with --data.case_column."
+        )
 
     def unlisted(self, listed: Iterable[ImageSample]) -> list[ImageSample]:
         taken = {key for sample in listed for key in (sample.id, sample.image)}
@@ -142,8 +173,13 @@ class ImageFolder:
         path = self.named.get("cases") or next(found, None)
         return read_metadata(path, "cases" in self.named, self.columns, is_image) if path else None
 
-    @cached_property
+    @property
     def metadata(self) -> Table | None:
+        """The metadata, if it lists images."""
+        return self._metadata if self._metadata and "id" in self._metadata.positions else None
+
+    @cached_property
+    def _metadata(self) -> Table | None:
         return self.metadata_table(self.index.has)
 
     @cached_property
@@ -160,7 +196,11 @@ class ImageFolder:
         return index
 
     def _samples(self, kind: str) -> dict[str, list[ImageSample]]:
-        files = self.label_files(kind)
+        return self._listed(kind)[0]
+
+    def _listed(self, kind: str) -> tuple[dict[str, list[ImageSample]], dict[str, Labelled]]:
+        """The splits, without cases; and each image's row, by its id."""
+        files, listed = self.label_files(kind), {}
         splits: dict[str, dict[str, ImageSample]] = defaultdict(dict)
         seen: dict[str, Path] = {}
         for own_split, path in [(split, path) for split, paths in files.items() for path in paths]:
@@ -172,10 +212,10 @@ class ImageFolder:
                     f"{path}: has ids that are repeated from {seen[shared[0]]}: {some_of(shared)}. "
                     "Keep each image in one split."
                 )
-            for name, sample in zip(names, samples, strict=True):
+            for name, sample, image in zip(names, samples, images, strict=True):
                 require(sample.id not in seen, f"{path}: two rows mean the image {sample.image}. Keep one.")
-                splits[name][sample.id], seen[sample.id] = sample, path
-        return {name: [splits[name][id_] for id_ in sorted(splits[name])] for name in SPLITS if name in splits}
+                splits[name][sample.id], seen[sample.id], listed[sample.id] = sample, path, image
+        return {name: [splits[name][id_] for id_ in sorted(splits[name])] for name in SPLITS if name in splits}, listed
 
     def _labelled(self, path: Path, kind: str, split: str) -> list[Labelled]:
         """A test file with ids alone lists images whose labels are unknown."""
@@ -185,7 +225,7 @@ class ImageFolder:
             return [Labelled(table.cell(row, "id") or row.cells[0], None) for _, row in rows_by_id(table)]
         columns = self._columns(kind, table)
         for flag, heading in {"split_column": columns.split_column, "case_column": columns.case_column}.items():
-            if heading and not (self.metadata and position_of(self.metadata, heading) is not None):
+            if heading and not (self._metadata and position_of(self._metadata, heading) is not None):
                 named_position(table, heading, f"--data.{flag}")
         is_by_image = "id" in table.positions and any(self.index.has(table.cell(row, "id")) for row in table.rows)
         images = read_labelled(table, kind, columns, None if is_by_image else self.metadata)
@@ -215,8 +255,10 @@ class ImageFolder:
 
     def _located(self, images: Sequence[Labelled], table: Path, kind: str) -> list[ImageSample]:
         cells = [image.cell for image in images]
-        samples = []
+        samples, split = [], SPLIT_OF_WORD.get(table.parent.name.lower()) if table.stem.lower() == "metadata" else None
         for image, id_, entry in zip(images, table_ids(cells), self.index.locate(cells, table), strict=True):
+            if entry and split and SPLIT_OF_WORD.get(entry.path.partition("/")[0].lower(), split) != split:
+                entry = None  # train/metadata.csv does not speak of test/0.png.
             if entry and "/" in entry.id:
                 id_ = entry.id
             elif not entry and self.index.ids and listed_path(image.cell) != listed_id(image.cell):
@@ -224,7 +266,7 @@ class ImageFolder:
             labels: dict[str, Any] = {"concepts": image.labels}
             if kind == "captions" and image.labels is not None:
                 labels = {"caption": "".join(image.labels[:1]), "references": image.labels * (len(image.labels) > 1)}
-            samples.append(ImageSample(id_, entry and entry.source, image.case, **labels))
+            samples.append(ImageSample(id_, entry and entry.source, **labels))
         return samples
 
     def _table(self, path: Path, kind: str) -> Table:
@@ -247,8 +289,9 @@ class ImageFolder:
             return False
         if named := as_list(self._columns(kind).label_column or []):
             return position_of(table, named[0]) is not None or path.stem.lower() != "metadata"
-        has_marks = kind == "concepts" and path.stem.lower() != "metadata" and bool(mark_positions(table))
-        return has_marks or kind in table.positions
+        if kind in table.positions or kind != "concepts" or path.stem.lower() == "metadata":
+            return kind in table.positions
+        return not all(is_covariate(table.headings[n]) for n in mark_positions(table))
 
     def _found_files(self, split: str, kind: str) -> list[Path]:
         found = [path for path in tables_in(self.root) if layout.is_label_file(path, split, kind)]
@@ -272,15 +315,34 @@ class ImageFolder:
             warn_once(f"{shards[0].parent}: has only {len(shards)} of the {int(stated[1])} {split} files.")
         return shards
 
-    def _cases(self, ids: list[str]) -> dict[str, str]:
-        cases = renamed_to(ids, cases_in(self.metadata))
-        if self.metadata and cases and (unknown := [id_ for id_ in ids if id_ not in cases]):
+    def _case_tables(self, kind: str) -> list[Table]:
+        """The metadata, and those label files of the other kind that name patients."""
+        patients = {"patient": [self.columns.case_column] if self.columns.case_column else PATIENTS}
+        other = "captions" if kind == "concepts" else "concepts"
+        tables = [self._metadata] if self._metadata else []
+        for path in tables_in(self.root) if self.columns.case_column != "" else ():
+            with suppress(InputError):  # That task will say what is wrong with its file.
+                if layout.kind_in_name(path) == other and preview(path).has(patients, patients):
+                    tables.append(self._table(path, other))
+        return tables
+
+    def _cases(self, images: Mapping[str, Labelled], kind: str) -> dict[str, str]:
+        cases = cases_of(images, self._case_tables(kind))
+        if self.metadata and (absent := self._absent_from_metadata([id_ for id_ in images if id_ not in cases])):
             fault = (
-                f"{self.metadata.path}: gives no case for {len(unknown)} of {len(ids)} images: {some_of(unknown, 3)}."
+                f"{self.metadata.path}: gives no case for {len(absent)} of {len(images)} images: {some_of(absent, 3)}."
             )
-            require(len(unknown) < len(ids) or "cases" not in self.named, f"{fault} Its ids must be the images' names.")
-            warn_once(f"{fault} Each counts as a case of its own.")
+            require(
+                len(absent) < len(images) or "cases" not in self.named, f"{fault} Its ids must be the images' names."
+            )
+            warn_once(f"{fault} In scores, each counts as a case of its own.")
         return cases
+
+    def _absent_from_metadata(self, ids: Sequence[str]) -> list[str]:
+        if not (ids and self._metadata and self._metadata.positions.keys() & {"case", "patient"}):
+            return []
+        listed = renamed_to(ids, listed_in(self._metadata))
+        return [id_ for id_ in ids if id_ not in listed]
 
     def _manual_concepts(self) -> dict[str, tuple[str, ...]]:
         manual: dict[str, tuple[str, ...]] = {}

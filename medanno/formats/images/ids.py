@@ -43,7 +43,7 @@ ID_HEADINGS = (
     "Image Index",
 )
 Value = TypeVar("Value")
-_LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "dicomdir"}
+_LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db", "dicomdir"}
 
 
 def image_id(name: str) -> str:

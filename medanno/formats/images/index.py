@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +51,7 @@ class ImageIndex:
         """Those that hold images."""
         self.unread: list[Path] = []
         """Volumes, such as NIfTI files."""
+        self._faults = faults
         named: dict[str, dict[object, Entry]] = defaultdict(dict)
         for path, relative in self._files(places):
             try:
@@ -82,8 +83,6 @@ class ImageIndex:
         """The image that each of a table's cells means. A path means that path, from whichever folder it starts."""
         paths = list(map(listed_path, cells))
         found = list(map(self._matches, paths))
-        if not any(found) and len(set(paths)) > 1 and any("/" in path for path in paths):
-            found = self._moved(paths, table)
         claims = Counter(own[0].source for own in dict(zip(paths, found, strict=True)).values() if len(own) == 1)
         located = []
         for cell, path, own in zip(cells, paths, found, strict=True):
@@ -106,25 +105,8 @@ class ImageIndex:
     @cached_property
     def _lookups(self) -> list[PathLookup[Entry]]:
         entries = [entry for own in self._entries.values() for entry in own]
-        spellings = ((e, {listed_path(e.path), re.sub(r"\.[A-Za-z]+$", "", e.path)} - {e.path}) for e in entries)
+        spellings = ((e, _other_spellings(e.path) - {e.path}) for e in entries)
         return [PathLookup((e.path, e) for e in entries), PathLookup((p, e) for e, paths in spellings for p in paths)]
-
-    def _moved(self, paths: Sequence[str], table: Path) -> list[list[Entry]]:
-        """For a table from another machine: its common folder was renamed, or all its images now lie in one."""
-        common = len(Path(os.path.commonpath([f"/{path.rpartition('/')[0]}" for path in paths])).parts) - 1
-        found = [self._matches("/".join(path.split("/")[common:])) for path in paths]
-        names = [path.rpartition("/")[2] for path in paths]
-        if not any(found) and len(set(names)) == len(set(paths)):
-            found = list(map(self._matches, names))
-            if len({entry.path.rpartition("/")[0] for own in found for entry in own}) > 1:
-                return [[] for _ in paths]
-        if any(len(own) > 1 and _differ(own) for own in found) or any(
-            "/" in e.id for own in found for e in own if not common
-        ):
-            return [[] for _ in paths]
-        if first := next(((path, own[0]) for path, own in zip(paths, found, strict=True) if own), None):
-            warn_once(f"{table}: none of its folders is there, so {first[0]} is taken to be {first[1].source}.")
-        return found
 
     def _exactly(self, file: Path, path: str, candidates: Sequence[Entry]) -> list[Entry]:
         """The image at `file`, which may lie outside the folders that were searched."""
@@ -155,11 +137,17 @@ class ImageIndex:
             if not place.is_dir():
                 yield from [(place, start / place.name)] * (not place.name.startswith("._"))
                 continue
-            for path in _walk(place):
+            for path in _walk(place, self._note_unreadable):
                 if path.name.lower().endswith(VOLUMES):
                     self.unread.append(path)
                 elif _may_hold_images(path):
                     yield path, start / path.relative_to(place)
+
+    def _note_unreadable(self, error: OSError) -> None:
+        fault = f"{error.filename}: cannot be read ({error.strerror})."
+        if self._faults is None:
+            raise InputError(f"{fault} Make it readable, or name a folder of images that does not hold it.")
+        self._faults.append(fault)
 
     def _entries_in(self, path: Path, relative: Path) -> Iterator[tuple[object, Entry]]:
         real = os.path.realpath(path)
@@ -168,6 +156,11 @@ class ImageIndex:
         elif images := parquet_images(path):
             self.parquet_files.append(path)
             yield from (((real, image.row), Entry(id_, id_, image)) for id_, image in images.items())
+
+
+def _other_spellings(path: str) -> set[str]:
+    """Without a second extension; and without a top folder that, unlike siteB or test, says nothing of its images."""
+    return {listed_path(path), re.sub(r"\.[A-Za-z]+$", "", path), re.sub("(?i)^(image|img)s?/(?=[^/]*$)", "", path)}
 
 
 def _differ(entries: Sequence[Entry]) -> bool:
@@ -185,19 +178,15 @@ def is_dicom(start: bytes) -> bool:
     )
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     visited = set()
-    for folder, subfolders, files in os.walk(root, onerror=_warn_of_folder, followlinks=True):
+    for folder, subfolders, files in os.walk(root, onerror=on_error, followlinks=True):
         if (real := os.path.realpath(folder)) in visited:  # Links may form a loop.
             subfolders.clear()
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
         yield from (Path(folder, name) for name in sorted(files) if not is_litter(name))
-
-
-def _warn_of_folder(error: OSError) -> None:
-    warn_once(f"{error.filename}: cannot be read ({error.strerror}), so any images in it are left out.")
 
 
 def _may_hold_images(path: Path) -> bool:

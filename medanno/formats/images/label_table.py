@@ -21,7 +21,11 @@ from medanno.formats.tables.table import (
 from medanno.lists import as_list
 
 KINDS = ("concepts", "captions")
-CASES, PATIENTS = ("Case", "case_id", "study_id", "uid"), ("Patient", "patient_id", "subject_id")
+CASES = ("Case", "case_id", "study_id", "uid", "StudyInstanceUID", "study_uid", "AccessionNumber", "accession")
+PATIENTS = (
+    *("Patient", "patient_id", "subject_id", "MRN", "Subject", "PatientNumber", "patient_no", "patient_nr"),
+    *("pat_id", "participant_id", "participant", "person_id", "MedicalRecordNumber", "Patienten-ID", "pid"),
+)
 HEADINGS = {
     "id": ID_HEADINGS,
     "concepts": (
@@ -46,6 +50,7 @@ class LabelColumns:
     split_column: str | None = None
     case_column: str | None = None
     uncertain: Uncertain | None = None
+    label_separator: str | None = None
 
 
 USUAL = LabelColumns()
@@ -87,6 +92,11 @@ def named_position(table: Table, heading: str, flag: str) -> int:
     return position
 
 
+def heading_words(heading: str) -> list[str]:
+    """In lower case, also from a heading such as isPortable or PatID."""
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+
+
 def column(table: Table, position: int, rows: Sequence[Row] | None = None) -> list[str]:
     return [row.cells[position] if position < len(row.cells) else "" for row in rows or table.rows]
 
@@ -94,8 +104,8 @@ def column(table: Table, position: int, rows: Sequence[Row] | None = None) -> li
 def unknown_columns(path: Path, headings: Sequence[str], lacks: str, wanted: Sequence[str] = ()) -> InputError:
     return InputError(
         f"{path}: has no column of {lacks}, only {some_of(filter(None, headings), 30)}. Check that it is the right "
-        "file, or name its columns with --data.id_column and --data.label_column (for `check` and `score`, "
-        f"--id_column and --label_column).{nearest_heading(wanted, headings)}"
+        "file, or name its columns with --data.id_column and --data.label_column."
+        f"{nearest_heading(wanted, headings)}"
     )
 
 

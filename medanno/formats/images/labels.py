@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,14 @@ from medanno.formats.images.label_table import (
     read_label_table,
     unknown_columns,
 )
+from medanno.formats.images.marks import is_one_finding, mark_positions, marked_concepts, unnamed_findings
 from medanno.formats.tables.records import ListCell
 from medanno.formats.tables.table import Row, Table, from_spreadsheet_text, nearest_heading
 from medanno.lists import as_list
-from medanno.progress import warn_once
 
-MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "nan": 0, "na": 0, "-1": -1, "-1.0": -1}
-MARKS |= {text.replace(".", ","): mark for text, mark in MARKS.items()}
-MARKS |= {text.replace("-", "\N{MINUS SIGN}"): mark for text, mark in MARKS.items()}
+CUIS = re.compile(r"([Cc]\d{7}\b[\s,;|]*)+")
+AS_WRITTEN = LabelColumns(label_separator=";")
+"""For run files, which join their concepts as medanno does."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class Labelled:
 
     cell: str
     labels: tuple[str, ...] | None
-    case: str = ""
+    patient: str = ""
+    study: str = ""
     split: str = ""
 
 
@@ -50,10 +50,10 @@ def read_labelled(
     for row, own in zip(table.rows, labels, strict=True):
         if own is None:
             continue
-        case = table.cell(row, "patient") or table.cell(row, "case")
+        facts = [table.cell(row, name) for name in ("patient", "case", "split")]
         for cell in cells_of(row):
             if (path := listed_path(cell)) not in images:
-                images[path] = row, Labelled(cell, _distinct(own, kind), case, table.cell(row, "split"))
+                images[path] = row, Labelled(cell, _distinct(own, kind), *facts)
                 continue
             first, known = images[path]
             if first is not row and not (named.id_column or named.label_column):
@@ -63,7 +63,7 @@ def read_labelled(
     return [labelled for _, labelled in images.values()]
 
 
-def read_labels(path: Path, kind: str, named: LabelColumns = USUAL) -> dict[str, Any]:
+def read_labels(path: Path, kind: str, named: LabelColumns = AS_WRITTEN) -> dict[str, Any]:
     return labels_by_id(read_labelled(read_label_table(path, named), kind, named), kind)
 
 
@@ -108,29 +108,27 @@ def label_kind(table: Table, named: LabelColumns = USUAL) -> str:
     return "captions" if sum(is_prose) > len(labels) / 2 else "concepts"
 
 
-def mark_positions(table: Table) -> list[int]:
-    """The columns that hold only 0, 1 and -1, if there are several: each is a concept."""
-    free = [n for n, heading in enumerate(table.headings) if heading and n not in table.positions.values()]
-    held = set(chain.from_iterable(enumerate(row.cells) for row in table.rows))
-    filled, other = {n for n, cell in held if cell}, {n for n, cell in held if cell.lower() not in MARKS}
-    marked = [n for n in free if n in filled - other]
-    return marked if len(marked) > 1 else []
-
-
 def _labels(table: Table, kind: str, named: LabelColumns) -> Sequence[Sequence[str] | None]:
     """Each row's; None for a row to leave out."""
     positions = [named_position(table, name, "--data.label_column") for name in as_list(named.label_column or [])]
-    if kind == "concepts" and positions and isinstance(named.label_column, list):
-        return _marked_concepts(table, positions, named)
-    if kind == "concepts" and not positions and kind not in table.positions and (marked := mark_positions(table)):
-        _warn_of_guessed_concepts(table, marked)
-        return _marked_concepts(table, marked, named)
+    if kind == "captions":
+        return _captions(table, positions or [_label_position(table, kind)], named)
+    if marked := (isinstance(named.label_column, list) and positions) or (not positions and unnamed_findings(table)):
+        return marked_concepts(table, marked, named)
+    position = positions[0] if positions else _label_position(table, kind)
+    if is_one_finding(table, position, named):
+        return marked_concepts(table, [position], named)
+    return _listed_concepts(table, position, named)
+
+
+def _captions(table: Table, positions: Sequence[int], named: LabelColumns) -> list[list[str]]:
     if len(positions) > 1:  # Such as a report's findings and its impression.
         return [[" ".join(filter(None, cells))] for cells in zip(*(column(table, n) for n in positions), strict=True)]
-    rows = _label_cells(table, positions[0] if positions else _label_position(table, kind))
-    if kind == "concepts":
-        return [[concept.strip() for cell in cells for concept in _concepts_in(cell)] for cells in rows]
-    glue = {",": ", ", ";": "; ", "|": "|"}.get(table.delimiter, " ")  # An unquoted caption may hold the delimiter.
+    rows = _label_cells(table, positions[0])
+    # A caption may run on into further cells, but only in a file that leaves the delimiter unquoted.
+    is_unquoted = table.delimiter in (",", ";", "|") and not any(table.delimiter in "".join(own[:1]) for own in rows)
+    rows = rows if is_unquoted else _without_remarks(table, rows, named, lambda _: False)
+    glue = {",": ", ", ";": "; ", "|": "|"}.get(table.delimiter, " ")
     return [
         cells[0].items
         if cells and isinstance(cells[0], ListCell)
@@ -139,33 +137,47 @@ def _labels(table: Table, kind: str, named: LabelColumns) -> Sequence[Sequence[s
     ]
 
 
-def _warn_of_guessed_concepts(table: Table, marked: Sequence[int]) -> None:
-    message = f"{table.path}: these columns are read as concepts: {some_of((table.headings[n] for n in marked), 20)}."
-    read = {*marked, *table.positions.values()}
-    if unread := [heading for n, heading in enumerate(table.headings) if heading and n not in read]:
-        message += f" These are left out, as they are empty or hold more than 1, 0 and -1: {some_of(unread, 20)}."
-    warn_once(f"{message} --data.label_column names others.")
-
-
-def _marked_concepts(table: Table, positions: Sequence[int], named: LabelColumns) -> list[list[str] | None]:
-    labels: list[list[str] | None] = []
-    uncertain, headings = 0, [table.headings[n] for n in positions]
-    counted = {1, -1} if named.uncertain == "present" else {1}
-    for row in table.rows:
-        cells = [*row.cells, *[""] * len(table.headings)]
-        marks = [MARKS.get(cells[n].lower()) for n in positions]
-        if None in marks:
-            heading = headings[marks.index(None)]
-            raise InputError(f"{table.place(row)}: {heading} must be 1, 0, -1 or empty, as it is a concept.")
-        uncertain += (is_uncertain := -1 in marks)
-        present = [heading for heading, mark in zip(headings, marks, strict=True) if mark in counted]
-        labels.append(None if is_uncertain and named.uncertain == "drop" else present)
-    if uncertain and not named.uncertain:
-        warn_once(
-            f"{table.path}: {uncertain} row(s) have -1, for uncertain, which counts as absent. "
-            "--data.uncertain chooses absent, present or drop."
-        )
+def _listed_concepts(table: Table, position: int, named: LabelColumns) -> list[list[str]]:
+    rows, separator = _label_cells(table, position), named.label_separator
+    require(separator is None or len(separator) == 1, "--data.label_separator is one character, such as , or ;")
+    if table.headings and any(cells[1:] for cells in rows):
+        known = {concept for cells in rows for concept in _concepts_in("".join(cells[:1]), separator)}
+        rows = _without_remarks(table, rows, named, lambda cell: cell in known or bool(re.fullmatch(r"C\d+", cell)))
+    labels = [[concept for cell in cells for concept in _concepts_in(cell, separator)] for cells in rows]
+    if separator is None:
+        is_list = any(isinstance(cell, ListCell) or cell.startswith("[") for cells in rows for cell in cells[:1])
+        _require_one_concept_each(table, labels, is_joined=is_list or any(own[1:] for own in labels))
     return labels
+
+
+def _without_remarks(
+    table: Table, rows: list[list[str]], named: LabelColumns, is_label: Callable[[str], bool]
+) -> list[list[str]]:
+    """Cells under no heading are labels if all plainly are, and are left out if none is and the column is named."""
+    further = [(row, cell) for row, cells in zip(table.rows, rows, strict=True) for cell in cells[1:] if cell]
+    doubtful = [(row, cell) for row, cell in further if not is_label(cell)] if table.headings else []
+    if not doubtful:
+        return rows
+    is_settled = len(doubtful) == len(further)
+    if is_settled and named.label_column:
+        return [cells[:1] for cells in rows]
+    raise InputError(
+        f"{table.place(doubtful[0][0])}: {doubtful[0][1][:60]!r} stands under no heading. If it belongs to the labels, "
+        f"move it into their cell. If not, remove it{', or name their column with --data.label_column' * is_settled}."
+    )
+
+
+def _require_one_concept_each(table: Table, labels: Sequence[Sequence[str]], is_joined: bool) -> None:
+    """Raises if a label may be several. `is_joined` says that the table shows how it joins concepts."""
+    concepts = dict.fromkeys(concept for own in labels for concept in own)
+    for separator in "," if is_joined else ",+/& ":
+        for concept in (concept for concept in concepts if separator in concept):
+            if (separator == "," and not is_joined) or all(p.strip() in concepts for p in concept.split(separator)):
+                row = next(row for row, own in zip(table.rows, labels, strict=True) if concept in own)
+                raise InputError(
+                    f"{table.place(row)}: {concept!r} may be one concept or several. If {separator!r} separates "
+                    f"concepts, add --data.label_separator {separator!r}; if not, add --data.label_separator ';'."
+                )
 
 
 def _distinct(labels: Iterable[str], kind: str) -> tuple[str, ...]:
@@ -173,13 +185,15 @@ def _distinct(labels: Iterable[str], kind: str) -> tuple[str, ...]:
     return tuple({label.upper() if kind == "concepts" else label: label for label in labels if label}.values())
 
 
-def _concepts_in(cell: str) -> list[str]:
-    """An id may hold commas and spaces, so those part only CUIs, and the items of a list that pandas has written."""
+def _concepts_in(cell: str, separator: str | None) -> list[str]:
+    """An id may hold commas and spaces, so those separate only CUIs, and the items of a list as pandas writes it."""
     if re.fullmatch(r"""\[(\s*('[^']*'|"[^"]*"),?)*\s*\]""", cell):
-        return [quoted[1:-1] for quoted in re.findall(r"""'[^']*'|"[^"]*\"""", cell)]
-    return re.split(
-        r"[\s,;|]" if re.fullmatch(r"([Cc]\d{7}\b[\s,;|]*)+", cell) else "[;|\n]", from_spreadsheet_text(cell)
-    )
+        items = [quoted[1:-1] for quoted in re.findall(r"""'[^']*'|"[^"]*\"""", cell)]
+    elif re.fullmatch(r"\[[\d\s,]+\]", cell) or CUIS.fullmatch(cell):
+        items = re.findall(r"\w+", cell)
+    else:
+        items = re.split(f"[;|\n{re.escape(separator or '')}]", from_spreadsheet_text(cell))
+    return list(filter(None, map(str.strip, items)))
 
 
 def _image_cells(table: Table, named: LabelColumns, metadata: Table | None) -> Callable[[Row], list[str]]:
@@ -219,13 +233,12 @@ def _repeated(table: Table, row: Row, first: Row, cell: str) -> InputError:
     )
 
 
-def _label_cells(table: Table, position: int) -> Iterator[list[str]]:
+def _label_cells(table: Table, position: int) -> list[list[str]]:
     """The last column takes any further cells too: some years give each concept a cell of its own."""
     is_last = not any(table.headings[position + 1 :])
-    for row in table.rows:
-        if not is_last and any(row.cells[len(table.headings) :]):
-            raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
-        yield row.cells[position : None if is_last else position + 1]
+    if not is_last and (long := next((row for row in table.rows if any(row.cells[len(table.headings) :])), None)):
+        raise InputError(f"{table.place(long)}: more cells than headings. Quote cells that hold the delimiter.")
+    return [row.cells[position : None if is_last else position + 1] for row in table.rows]
 
 
 def _label_position(table: Table, kind: str) -> int:
