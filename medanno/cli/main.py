@@ -15,6 +15,7 @@ from medanno.cli.quiet import quiet_libraries
 from medanno.config.flags import SECTIONS, Flags, split_flags
 from medanno.distributed.stopping import supervise
 from medanno.errors import InputError, did_you_mean
+from medanno.formats.text import stated_encoding
 from medanno.progress import show_logged_warnings
 
 COMMANDS = {
@@ -34,6 +35,7 @@ COMMANDS = {
     "demo": "train and evaluate on generated data",
 }
 TAKE_SETTINGS = ("train", "evaluate", "predict", "embed", "search", "reproduce", "download")
+TAKE_ENCODING = ("check", "score", "export", "combine")  # The others have --data.encoding.
 TO_GO_ON = {"train": "`train --resume` goes on from here.", "evaluate": "Run it again with --overwrite."}
 
 
@@ -68,6 +70,8 @@ def run(argv: Sequence[str], owns_process: bool = False) -> None:
     parser.add_argument(
         "--import", dest="imports", action="append", default=[], metavar="FILE", help="first import this file or module"
     )
+    if name in TAKE_ENCODING:
+        parser.add_argument("--encoding", metavar="NAME", help="that of the text files that are not Unicode")
     rest, flags = split_flags(argv[1:]) if name in TAKE_SETTINGS else (argv[1:], Flags())
     options = re.findall(r"--\w+", parser.format_usage())
     for flag in (word.partition("=")[0] for word in takewhile("--".__ne__, rest) if word.startswith("--")):
@@ -75,7 +79,8 @@ def run(argv: Sequence[str], owns_process: bool = False) -> None:
         if flag not in options and (hint := did_you_mean(flag, options + dotted * (name in TAKE_SETTINGS))):
             raise InputError(f"{flag} is not a flag of `medanno {name}`.{hint}")
     args = parser.parse_intermixed_args(rest, argparse.Namespace(flags=flags, owns_process=owns_process))
-    with quiet_libraries():
+    encoding = args.encoding if name in TAKE_ENCODING else flags.data.get("encoding")
+    with quiet_libraries(), stated_encoding(None if encoding == "null" else encoding):
         for source in args.imports:
             import_user_code(source)
         command.run(args)

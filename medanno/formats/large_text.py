@@ -4,11 +4,10 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from medanno.errors import InputError
 from medanno.formats.archives import open_unpacked
 from medanno.formats.preview import BINARY_STARTS, PREVIEW_BYTES, preview, whole_characters
 from medanno.formats.tables.records import is_json
-from medanno.formats.text import encoding_of, plain_text
+from medanno.formats.text import encoding_of, plain_text, undecodable
 
 BLOCK_CHARACTERS = 2**20
 MIN_STREAMED_BYTES = 2**23
@@ -44,5 +43,5 @@ def text_blocks(path: Path, encoding: str) -> Iterator[str]:
                 if block.endswith("\r"):  # Perhaps the start of \r\r\n, which is one line end.
                     block += text.readline()
                 yield plain_text(block, path)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: starts as {encoding}, but does not go on so. Save it as UTF-8.") from error
+    except UnicodeError as error:
+        raise undecodable(path, encoding) from error

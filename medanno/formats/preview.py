@@ -18,7 +18,7 @@ from medanno.formats.tables.table import (
     plain_heading,
     workbook_sheets,
 )
-from medanno.formats.text import decode
+from medanno.formats.text import encoding_of, likely_encoding, plain_text
 
 PREVIEW_BYTES = 2**16
 BINARY_STARTS = (ZIP_START, OLD_EXCEL_START, PARQUET_START)
@@ -48,7 +48,9 @@ def preview(path: Path) -> Preview:
             from medanno.formats.tables.parquet import read_rows
 
             return Preview("", read_rows(path, content or None, most_rows=1)[:1])
-    text = decode(whole_characters(content), path).lstrip()
+    # Headings are ASCII, so they show the format in any code page. Its reader then says what is wrong with the text.
+    content = whole_characters(content)
+    text = plain_text(content.decode(likely_encoding(content) or encoding_of(content, path), "replace"), path).lstrip()
     if is_json(text):
         return Preview(text, [first_keys(text)])
     lines = [line for line in text.split("\n") if line.strip(DELIMITERS + ' "')][:HEADER_SEARCH_ROWS]

@@ -18,6 +18,7 @@ from medanno.formats.images.labels import read_captions, read_concepts, read_ids
 from medanno.formats.images.run_files import FORMATS, write_run
 from medanno.formats.preview import open_unpacked, preview
 from medanno.formats.tables.table import read_table, write_table
+from medanno.formats.text import stated_encoding
 from tests.support import python, read_cases
 
 COLUMNS = {"id": ["question_id"], "text": ["text"]}
@@ -74,7 +75,8 @@ def test_a_table_reads_the_same_however_it_is_saved(scratch, body, data):
         encoding
     )
     scratch.write_bytes(pick(content, gzip.compress(content, mtime=0), zipped(table=content)))
-    assert pairs(scratch) == body
+    with stated_encoding("cp1252"):  # Random letters show no code page.
+        assert pairs(scratch) == body
 
 
 @seeded

@@ -51,7 +51,8 @@ def open_document(path: Path) -> Document:
         not content.startswith((GZIP_START, ZIP_START)),
         f"{path}: is compressed, or not a text file. Export into the form itself, unpacked.",
     )
-    encoding = encoding_of(content, path)
+    declared = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", content)
+    encoding = declared[1].decode().lower() if declared else encoding_of(content, path)
     if encoding == "utf_16":  # That codec would write this machine's byte order, not the file's.
         encoding += "_be" if content.startswith(codecs.BOM_UTF16_BE) else "_le"
     return Document(path, content.decode(encoding), encoding)
