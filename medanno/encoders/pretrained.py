@@ -1,6 +1,7 @@
 """Loads a pretrained image network, and the preprocessing that belongs to it. No code is ever loaded."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from torch.random import fork_rng
 
 from medanno.encoders.backbones import Backbone, OpenClipBackbone, TimmBackbone, TransformersBackbone
 from medanno.encoders.preprocessing import Preprocessing
-from medanno.errors import InputError, did_you_mean, loading, require
-from medanno.hub import NO_HUB_CODE, split_weights_file
+from medanno.errors import InputError, did_you_mean, loading, require, some_of
+from medanno.hub import load_network, split_weights_file
 from medanno.progress import without_loading_bars
 
 SOURCES = (
@@ -24,6 +25,7 @@ SOURCES = (
     "a local folder, a timm name with its weights such as resnet50@weights.pt, or a medanno checkpoint."
 )
 OPEN_CLIP_CONFIG = "open_clip_config.json"
+PROBE_COLOURS = ((0, 0, 0), (255, 255, 255), (40, 120, 200))
 Loaded = tuple[Backbone, Preprocessing]
 
 
@@ -105,32 +107,57 @@ def _renamed(weights: dict[str, Tensor], wanted: dict[str, Tensor], name: str) -
             f"The weights are not those of {name}: {source} is {list(weights[source].shape)}, where {key} is "
             f"{list(wanted[key].shape)}. Check the timm name before the @, and --model.image_size.",
         )
+    # The weights of a deeper network of the same family include all those of a shallower one.
+    kinds, used = {re.sub(r"\d+", "", source) for source in sources[: len(needed)]}, set(sources[: len(needed)])
+    spare = [key for key in given if prefix is not None and key not in used and re.sub(r"\d+", "", key) in kinds]
+    require(not spare, f"The weights are not those of {name}, which has no {some_of(spare, 2)}. Check the timm name.")
     return wanted | {key: weights[source] for key, source in zip(needed, sources, strict=False)}
 
 
 def _from_transformers(name: str, size: int | None) -> Loaded:
     from transformers import AutoImageProcessor, AutoModel
 
-    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     with without_loading_bars():
-        network, report = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **NO_HUB_CODE)
+        network, missing = load_network(AutoModel, name, dtype=torch.float32)
     network = getattr(network, "vision_model", network)  # CLIP and SigLIP hold a text model too.
     config = json.loads(network.config.to_json_string(use_diff=False))
     architecture = {
         "library": "transformers",
         "config": {key: value for key, value in config.items() if key not in ("_name_or_path", "transformers_version")},
         # A classifier's checkpoint, such as ViT's, has no weights for the pooler that AutoModel adds.
-        "pooler": not any(key.startswith("pooler.") for key in report["missing_keys"]),
+        "pooler": not any(key.startswith("pooler.") for key in missing),
     }
-    shape = processor["crop_size" if processor.get("do_center_crop") and processor.get("crop_size") else "size"]
-    normalises, channels = processor.get("do_normalize", True), config.get("num_channels", 3)
-    preprocessing = Preprocessing(
-        size or shape.get("height") or shape["shortest_edge"],
-        _by_channel(processor["image_mean"] if normalises else 0.0, channels),
-        _by_channel(processor["image_std"] if normalises else 1.0, channels),
-        Image.Resampling(processor["resample"]).name.lower(),
-    )
+    settings, channels = processor.to_dict(), config.get("num_channels", 3)
+    shape = settings["crop_size" if settings.get("do_center_crop") and settings.get("crop_size") else "size"]
+    mean, std, is_bgr = _pixel_scaling(processor, channels)
+    if is_bgr:  # The first layer then reads RGB as it would have read BGR.
+        first = next(layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d))
+        first.weight.data = first.weight.data.flip(1)
+    interpolation = Image.Resampling(settings["resample"]).name.lower()
+    preprocessing = Preprocessing(size or shape.get("height") or shape["shortest_edge"], mean, std, interpolation)
     return TransformersBackbone(architecture, network), preprocessing
+
+
+def _pixel_scaling(processor: Any, channels: int) -> tuple[list[float], list[float], bool]:
+    """The mean and the deviation that the processor in effect applies to pixels from 0 to 1, and whether it gives BGR.
+
+    They are measured on plain colours, because each family of processors has further settings that change them.
+    """
+    pictures = [Image.new("RGB", (64, 64), colour).convert("L" if channels == 1 else "RGB") for colour in PROBE_COLOURS]
+    pixels = processor(pictures, return_tensors="pt")["pixel_values"].double()
+    black, white, mixed = pixels[..., pixels.shape[-2] // 2, pixels.shape[-1] // 2]
+    found = (mixed - black) / (white - black)
+    given = torch.tensor(pictures[-1].getpixel((0, 0))).double().view(-1) / 255
+    is_rgb, is_bgr = (torch.allclose(found, order, atol=1e-3) for order in (given, given.flip(0)))
+    require(is_rgb or is_bgr, f"medanno scales and shifts pixels, and this {type(processor).__name__} does more.")
+    measured = torch.stack([-black / (white - black), 1 / (white - black)])
+    mean, std = (_by_channel(values, channels) for values in (measured if is_rgb else measured.flip(1)).tolist())
+    for stated in ((processor.image_mean, processor.image_std), (0.0, 1.0)):  # Exact, where nothing else has a say.
+        exact = [_by_channel(values or 0.0, channels) for values in stated]
+        if torch.allclose(torch.tensor(exact).float(), torch.tensor([mean, std]), atol=1e-5):
+            return exact[0], exact[1], not is_rgb
+    return [float(f"{value:.5g}") for value in mean], [float(f"{value:.5g}") for value in std], not is_rgb
 
 
 def _from_open_clip(name: str, config: dict[str, Any], size: int | None) -> Loaded:

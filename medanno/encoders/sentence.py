@@ -21,7 +21,7 @@ from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.fingerprints import digest_of, model_stamp
 from medanno.encoders.wk import MIN_STATES, wk_pool
 from medanno.errors import loading, require, some_of
-from medanno.hub import NO_HUB_CODE
+from medanno.hub import NO_HUB_CODE, load_network
 from medanno.precision import full_precision
 from medanno.progress import note, progress, without_loading_bars
 
@@ -47,7 +47,12 @@ class SentenceEncoder:
         self.name, self.pooling = name, pooling
         remedy = "--model.encoder takes a sentence-transformers model: a Hugging Face name or a local folder."
         with loading(f"The sentence encoder {name}", remedy), without_loading_bars():
+            random_state = torch.get_rng_state()
             self.model: Any = SentenceTransformer(name, device="cpu", model_kwargs=dict(NO_HUB_CODE)).float().eval()
+            network = getattr(self.model[0], "auto_model", None)
+            # Weights were drawn at random. sentence-transformers does not say which, but a second loading does.
+            if network is not None and not torch.equal(random_state, torch.get_rng_state()):
+                load_network(type(network), network.name_or_path, config=network.config)
         self.learnt = dict(learnt or {})
         unknown = self.model.load_state_dict(self.learnt, strict=False).unexpected_keys if learnt else []
         require(not unknown, f"{name} has no weight {some_of(unknown, 1)}, which was fine-tuned. Has it changed?")

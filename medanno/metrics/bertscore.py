@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from medanno.errors import loading
-from medanno.hub import NO_HUB_CODE
+from medanno.hub import load_network
 from medanno.metrics.bootstrap import mean_with_interval
 from medanno.metrics.caption_text import Gold, references, text_2023
 from medanno.precision import full_precision
@@ -32,7 +32,7 @@ class BertScore:
         layer = {Path(known).name: layer for known, layer in model2layers.items()}.get(Path(name).name)
         depth = {"num_hidden_layers": layer} if layer else {}
         with loading(f"The BERTScore model {name}"), without_loading_bars():
-            network = AutoModel.from_pretrained(name, dtype=torch.float32, **NO_HUB_CODE, **depth)
+            network, _ = load_network(AutoModel, name, dtype=torch.float32, **depth)
             # bert-score asks for RoBERTa's leading space with each text, where transformers no longer reads it.
             space = {"add_prefix_space": True} if network.config.model_type in ("roberta", "bart") else {}
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **space)

@@ -10,7 +10,7 @@ from medanno.cache.translations import Batches, cached_translations
 from medanno.errors import InputError, loading
 from medanno.formats.digests import content_digest
 from medanno.formats.languages import base_language
-from medanno.hub import NO_HUB_CODE
+from medanno.hub import load_network
 from medanno.progress import progress, without_loading_bars
 from medanno.translators.base import Translator
 
@@ -88,9 +88,10 @@ def _load(auto_class: str, name: str) -> Any:
             "opus-mt may have no model for this language alone. Give --model.translator one for a group of "
             f"languages, such as {OPUS}mul-en, or a table of translations."
         )
-    options = NO_HUB_CODE if auto_class == "AutoModelForSeq2SeqLM" else {"trust_remote_code": False}
     with loading(f"The translation model {name}", remedy), without_loading_bars():
-        return getattr(transformers, auto_class).from_pretrained(name, **options)
+        if auto_class == "AutoModelForSeq2SeqLM":
+            return load_network(transformers.AutoModelForSeq2SeqLM, name)[0]
+        return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False)
 
 
 def _fingerprint(name: str) -> str:
