@@ -1,9 +1,11 @@
 """Where the cache is, and how a job tells `medanno cache` what an entry holds and that it is in use."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +20,17 @@ _held: dict[Path, IO[bytes]] = {}
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("MEDANNO_CACHE") or platformdirs.user_cache_dir("medanno")).expanduser()
+    return _private_folder(Path(os.environ.get("MEDANNO_CACHE") or platformdirs.user_cache_dir("medanno")).expanduser())
+
+
+@cache
+def _private_folder(folder: Path) -> Path:
+    """The cache holds patient data. A team shares it through a folder of its group that is closed to all others."""
+    with suppress(OSError):  # A read-only cache, or someone else's.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if (mode := folder.stat().st_mode) & stat.S_IRWXO and not mode & stat.S_ISVTX:  # Not /tmp itself.
+            folder.chmod(mode & (0o2770 if mode & stat.S_ISGID else 0o700))
+    return folder
 
 
 def note_use(entry: Path, name: str = "") -> None:
