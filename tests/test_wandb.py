@@ -76,6 +76,26 @@ def test_a_resumed_run_and_its_evaluation(train, data, tmp_path):
     assert not list(tmp_path.glob("*/wandb/*/files/media"))
 
 
+def test_an_offline_runs_turns_join_when_they_are_synced(server, train, tmp_path):
+    line = f"{train} --resume --wandb.mode offline --out {tmp_path}/run"
+    assert launch(1, [line], Trap(EPOCH_END, 2, terminate))[0].code == 143
+    on_ranks(1, [line])
+    assert not server.calls
+    python("-m", "wandb", "sync", *tmp_path.glob("run/wandb/offline-run-*"), cwd=tmp_path)
+    before, after = logged_runs(tmp_path / "run")
+    rows = list(map(json.loads, server.history()))
+    assert [row["valid_loss"] for row in rows if "valid_loss" in row] == before.curve("valid_loss") + after.curve(
+        "valid_loss"
+    )
+    assert [row["_step"] for row in rows] == list(range(len(before.history + after.history)))
+
+
+@pytest.mark.parametrize("tag", ["x" * 65, "''"])
+def test_a_tag_that_wandb_refuses_stops_the_command_at_once(cli, train, tag, tmp_path):
+    assert "1 to 64 characters" in cli(f"{train} --wandb.tags [a,{tag}] --out {tmp_path}/run", code=2).err
+    assert not (tmp_path / "run").exists()
+
+
 def test_members_and_folds_form_groups(train, tmp_path):
     (tmp_path / "pair.yaml").write_text("base: concepts/cd7\nmembers: [{base: concepts/tagger, folds: 2}]")
     train += " --trainer.max_epochs 1"

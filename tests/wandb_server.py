@@ -77,6 +77,12 @@ class Server(ThreadingHTTPServer):
     def variables_of(self, operation):
         return [variables for name, variables in self.calls if name == operation]
 
+    def history(self):
+        """The lines that were streamed, each at its offset: a run that starts from 0 again overwrites its past."""
+        parts = [part for request in self.streamed if (part := request.get("files", {}).get("wandb-history.jsonl"))]
+        lines = {n: line for part in parts for n, line in enumerate(part["content"], part["offset"])}
+        return [lines[n] for n in sorted(lines)]
+
     def answer(self, operation, variables):
         """All that the client may ask for, in one tree. It ignores what it did not ask for."""
         project = {"id": "p", "internalId": "p", "name": "medanno", "entity": {"id": "e", "name": "team"}}
@@ -99,10 +105,14 @@ class Server(ThreadingHTTPServer):
             "sweep": {"id": "s", "name": "sweep1", "state": "RUNNING", "config": self.sweep, "runs": {"edges": []}},
         }  # fmt: skip
         run = {"id": "r", "name": variables.get("name"), "project": project, "historyLineCount": 0}
+        past = (lines := self.history()) and {
+            **run, "historyLineCount": len(lines), "historyTail": json.dumps(lines[-1:]), "eventsLineCount": 0,
+            "logLineCount": 0, "eventsTail": "[]", "summaryMetrics": "{}", "config": "{}", "tags": [], "wandbConfig": '{"t": 1}',
+        }  # fmt: skip
         trials = [self.trials.pop(0)] if operation == "Heartbeat" and self.trials else []
         return {
             "viewer": {"id": "u", "entity": "team", "username": "team", "flags": "{}", "teams": {"edges": []}},
-            "serverInfo": {"features": []}, "project": project, "model": {"bucket": None}, "artifact": artifact,
+            "serverInfo": {"features": []}, "project": project, "model": {"bucket": past or None}, "artifact": artifact,
             "upsertBucket": {"bucket": run, "inserted": True}, "createRunFiles": {"runID": "r", "uploadHeaders": [], "files": []},
             "createAgent": {"agent": {"id": "agent"}}, "agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(trials)},
             "useArtifact": {"artifact": artifact},

@@ -52,6 +52,8 @@ class Tracking:
     def __post_init__(self) -> None:
         is_sound = len(self.project or "") <= 128 and not set(self.project or "") & set("/\\#?%:")
         require(is_sound, "--wandb.project must be at most 128 characters, without any of / \\ # ? % :")
+        for tag in as_list(self.tags):
+            require(0 < len(tag) <= 64, f"--wandb.tags: W&B takes tags of 1 to 64 characters, and not {tag!r}.")
         require(self.predictions >= 0, "--wandb.predictions is a number of rows, such as 100.")
 
 
@@ -145,6 +147,8 @@ def _start_run(folder: Path, config: dict[str, Any], tracking: Tracking, job_typ
         "config": config,
         "allow_val_change": True,
         "dir": folder,
+        # Offline too: `wandb sync` then appends to the earlier turns. A sweep's trial may have had one elsewhere.
+        "resume": "allow" if earlier or in_sweep() else None,
         "reinit": "create_new",
         # The console may show ids and captions, so it is not captured.
         "settings": wandb.Settings(
@@ -153,7 +157,7 @@ def _start_run(folder: Path, config: dict[str, Any], tracking: Tracking, job_typ
     }
     if mode == "online" and is_logged_in():
         try:
-            return _with_step_axis(wandb.init(mode="online", resume="allow" if earlier else None, **options))
+            return _with_step_axis(wandb.init(mode="online", **options))
         except wandb.Error as error:
             warn(f"W&B cannot be reached ({first_line(error)}). This run is logged offline, for `wandb sync`.")
             wandb.teardown()  # Else the client's service keeps the id for the failed start, and writes nothing.
