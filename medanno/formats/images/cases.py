@@ -78,7 +78,8 @@ def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table]
 def _patient(rows: Sequence[Labelled]) -> str:
     """CheXpert names its patients in the images' paths alone."""
     folder = PATIENT_FOLDER.search(listed_path(rows[-1].cell))
-    return next((row.patient for row in rows if row.patient), folder[1] if folder else "")
+    patient = next((row.patient for row in rows if row.patient), folder[1] if folder else "")
+    return patient.removesuffix(".0")  # pandas adds that in a file where a cell is empty.
 
 
 def _is_like_ids(heading: str, values: set[str], images: int) -> bool:

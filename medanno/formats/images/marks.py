@@ -12,12 +12,14 @@ from medanno.progress import note
 
 BLANKS = ("", "nan", "na")
 MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "-1": -1, "-1.0": -1} | dict.fromkeys(BLANKS, 0)
+MARKS |= {f"{text}0": mark for text, mark in MARKS.items() if "." in text}
 MARKS |= {text.replace(".", ","): mark for text, mark in MARKS.items()}
 MARKS |= {text.replace("-", "\N{MINUS SIGN}"): mark for text, mark in MARKS.items()}
 NAMED_MARKS = MARKS | dict.fromkeys(("yes", "y", "ja", "x", "positive", "present"), 1)
 NAMED_MARKS |= dict.fromkeys(("no", "n", "nein", "negative", "absent"), 0)
 """What a column that the user names may hold."""
 
+LIKE_A_MARK = re.compile(r"-?[01]([.,]0+)?(e\+?0+|[^\w.,/-].*)?")
 CLASS_HEADINGS = {*map(plain_heading, HEADINGS["concepts"]), "class", "classid", "category", "target", "y"}
 DIAGNOSIS = re.compile("(diagnos[ie]s?|finding|patholog(y|ie)|disease|befund|class|category)s?")
 COVARIATE = re.compile(
@@ -55,7 +57,8 @@ def is_one_finding(table: Table, position: int, named: LabelColumns) -> bool:
     if not table.headings or (_holds_classes(table, position) and not named.uncertain):
         return False
     cells = _filled_cells(table, position)
-    return _is_mostly_marks(cells) and not any(cell.isdigit() for cell in cells.keys() - MARKS.keys())
+    is_numbered = any(re.fullmatch(r"[\d\s;|,]+(\.0)?", cell) for cell in cells.keys() - MARKS.keys())
+    return _is_mostly_marks(cells) and not is_numbered
 
 
 def unnamed_findings(table: Table) -> list[int]:
@@ -63,24 +66,26 @@ def unnamed_findings(table: Table) -> list[int]:
     if (own := table.positions.get("concepts")) is not None:
         _require_no_findings_beside(table, own)
         return []
-    if not (marked := mark_positions(table)):
+    marked, free = mark_positions(table), _free_columns(table)
+    if not marked and sum(map(_is_mostly_marks, free.values())) < 2:
         return []
     findings = [table.headings[n] for n in marked if not is_covariate(table.headings[n])]
     remedy = f"{REMEDY}, such as '[{','.join(findings or ['Edema', 'Mass'])}]'."
     if others := [table.headings[n] for n in marked if is_covariate(table.headings[n])]:
         raise InputError(f"{table.path}: 1 and 0 also fill {some_of(others)}, which may be no concept. {remedy}")
-    for position, cells in _free_columns(table).items():
-        if position in marked or is_covariate(heading := table.headings[position]):
+    for position, cells in free.items():
+        heading, odd = table.headings[position], cells.keys() - MARKS.keys()
+        if not odd or is_covariate(heading):
             continue
-        odd = cells.keys() - MARKS.keys()
         is_damaged = _is_mostly_marks(cells) or (len(odd) <= 3 and not cells.keys().isdisjoint(NAMED_MARKS))
-        if is_damaged or (cells and DIAGNOSIS.fullmatch(plain_heading(heading))):
+        if is_damaged or DIAGNOSIS.fullmatch(plain_heading(heading)):
             row, cell = next(p for p in zip(table.rows, column(table, position), strict=True) if p[1].lower() in odd)
             raise InputError(
                 f"{table.place(row)}: {heading} is {cell!r}, not 1, 0, -1 or empty, so it may or may not be a concept. "
                 f"Mend the cell, or choose. {remedy}"
             )
-    note_once(f"{table.path}: the concepts are the columns {some_of(findings, 20)}.")
+    if marked:
+        note_once(f"{table.path}: the concepts are the columns {some_of(findings, 20)}.")
     return marked
 
 
@@ -130,7 +135,8 @@ def _filled_cells(table: Table, position: int) -> Counter[str]:
 
 
 def _is_mostly_marks(cells: Counter[str]) -> bool:
-    return bool(cells) and 2 * sum(cells[mark] for mark in NAMED_MARKS) >= cells.total()
+    marks = (cell for cell in cells if cell in NAMED_MARKS or LIKE_A_MARK.fullmatch(cell))
+    return bool(cells) and 2 * sum(cells[mark] for mark in marks) >= cells.total()
 
 
 def _holds_classes(table: Table, position: int) -> bool:
