@@ -111,6 +111,8 @@ def _score_forms(args: argparse.Namespace) -> dict[str, float]:
             f"{args.run} holds a person's decisions on {confirmed} question(s), so this is no score of a system alone."
         )
     ids = sorted(forms)
+    if unlisted := [id_ for id_ in ids if id_ not in gold]:
+        warn(f"{args.gold}: lacks {len(unlisted)} question(s), which count as having no concept: {some_of(unlisted)}")
     if missing := [id_ for id_ in ids if id_ not in predicted]:
         warn(
             f"{args.run} lacks {len(missing)} question(s), whose gold counts as missed: {some_of(missing, 3)}. "

@@ -1,4 +1,4 @@
-"""Concepts by id, for the ids that a person has typed."""
+"""Concepts by id, in a terminology's store and in the files that it was read from."""
 
 from collections.abc import Collection
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from medanno.cache.terminologies import Terminology
 from medanno.formats.forms.coded import Annotation
+from medanno.formats.terminologies import TerminologyFilters, read_names, terminology_format
 from medanno.formats.terminologies.code_systems import ID_LIKE, bare_code
 from medanno.formats.terminologies.concepts import Concepts, look_up
+from medanno.formats.terminologies.preferred import preferred_names
+from medanno.formats.terminologies.successors import successors
 
 
 def look_up_in_store(terminology: Terminology, wanted: Collection[str]) -> Concepts:
@@ -15,7 +18,26 @@ def look_up_in_store(terminology: Terminology, wanted: Collection[str]) -> Conce
     entries = [entry for entry, id_ in enumerate(terminology._fields["concept_id"]) if id_ in wanted]
     rows = np.unique(np.searchsorted(terminology._first_entries, entries, side="right") - 1)
     found = look_up((name for row in rows.tolist() for name in terminology.names(row)), wanted)
-    return Concepts(terminology.concept_ids(), found.names)
+    return Concepts(terminology.concept_ids(), found.names, terminology.release)
+
+
+def look_up_decided(terminology: Terminology, wanted: Collection[str]) -> Concepts:
+    """With the successors of the ids that the terminology lacks."""
+    concepts = look_up_in_store(terminology, wanted)
+    missing = [id_ for id_ in wanted if id_ not in concepts.ids and concepts.covers(id_)]
+    concepts.successors = successors(terminology.paths, missing, concepts.ids)
+    if new := {id_ for own in concepts.successors.values() for id_ in own} - concepts.names.keys():
+        concepts.names |= look_up_in_store(terminology, new).names
+    return concepts
+
+
+def put_preferred_first(concepts: Concepts, terminology: Terminology) -> None:
+    """A store keeps neither the marks of UMLS and RF2, nor the order of a table's rows."""
+    filters = TerminologyFilters(**terminology.manifest["filters"])
+    several = {id_ for id_, names in concepts.names.items() if len(names) > 1}
+    if several and any(terminology_format(path) in ("table", None) for path in terminology.paths):
+        concepts.names |= look_up(read_names(terminology.paths, filters), several).names
+    concepts.prefer(preferred_names(terminology.paths, concepts.names.keys(), filters.languages))
 
 
 def concepts_with_id(terminology: Terminology, text: str) -> list[Annotation]:

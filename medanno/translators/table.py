@@ -1,6 +1,5 @@
 """Ready translations, from a table with the columns `text` and `translation`."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +14,6 @@ COLUMNS = {
     "translation": ("translation", "text_en", "english", "en", "target"),
     "language": ("language", "lang"),
 }
-logger = logging.getLogger(__name__)
 
 
 class TranslationTable(Translator):
@@ -27,18 +25,22 @@ class TranslationTable(Translator):
 
     def _translations(self, texts: Sequence[str], language: str) -> dict[str, str]:
         table = self._table()
-        found: dict[str, list[str]] = {one_line(text): [] for text in texts}
+        found: dict[str, dict[str, int]] = {one_line(text): {} for text in texts}  # Each translation, and its line.
         for row in table.rows:
             if any(row.cells[len(table.headings) :]):
                 raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
             text, english, stated = (one_line(table.cell(row, column)) for column in COLUMNS)
             fits = not stated or not language or base_language(stated) == base_language(language)
             if english and fits and text in found:
-                found[text].append(english)
+                found[text].setdefault(english, row.line)
         if missing := [repr(text) for text, own in found.items() if not own]:
             raise InputError(
                 f"{self.name}: lacks {len(missing)} translation(s): {some_of(missing, 3)}. Add their rows."
             )
-        if several := [repr(text) for text, own in found.items() if len(set(own)) > 1]:
-            logger.warning("%s: has several translations of %s. The first is used.", self.name, some_of(several, 3))
-        return {text: found[one_line(text)][0] for text in texts}
+        for text, own in found.items():
+            if len(own) > 1:
+                raise InputError(
+                    f"{self.name}, {table.row_word}s {some_of(own.values(), 5, ' and ')}: translate {text!r} in "
+                    "different ways. Keep one."
+                )
+        return {text: next(iter(found[one_line(text)])) for text in texts}

@@ -3,11 +3,12 @@
 import csv
 
 import openpyxl
+import yaml
 
 from medanno.formats.forms import Question
 from medanno.formats.forms.annotations import Annotation
 from medanno.formats.review.decisions import Review
-from medanno.formats.review.merging import Proposal, merged
+from medanno.formats.review.merging import Merge, Proposal
 from medanno.formats.review.writing import sheet_to_extend, write_sheet
 
 
@@ -17,7 +18,7 @@ def proposal(id_, text, concepts, chosen=1, form="visit", **more):
 
 
 def run(path, *proposals):
-    write_sheet(merged(Review(sheet_to_extend(path)), proposals))
+    write_sheet(Merge(Review(sheet_to_extend(path)), proposals).sheet)
     return path
 
 
@@ -27,6 +28,12 @@ def rows_in(path):
             return list(csv.DictReader(file))
     headings, *rows = openpyxl.load_workbook(path)["review"].iter_rows(values_only=True)
     return [{h: "" if cell is None else str(cell) for h, cell in zip(headings, row, strict=True)} for row in rows]
+
+
+def sssom_rows(path):
+    lines = path.read_text("utf-8").splitlines(keepends=True)
+    metadata = yaml.safe_load("".join(line[1:] for line in lines if line.startswith("#")))
+    return metadata, list(csv.DictReader([line for line in lines if not line.startswith("#")], delimiter="\t"))
 
 
 def save(path, rows, delimiter=",", encoding="utf-8"):

@@ -10,10 +10,9 @@ from xml.etree import ElementTree
 
 import openpyxl
 import pytest
-import yaml
 
 from medanno.formats.forms import read_questions
-from tests.formats.sheets import decide, proposal, run
+from tests.formats.sheets import decide, proposal, run, sssom_rows
 from tests.support import python, shared
 
 FHIR = """{
@@ -57,6 +56,7 @@ def sheet(tmp_path):
 @pytest.fixture
 def export(cli, sheet, tmp_path):
     def export(suffix, content, *flags):
+        flags = flags if "--confirmed_only" in flags else [*flags, "--proposals"]
         (tmp_path / f"form.{suffix}").write_bytes(content)
         cli(f"export {sheet} --into {tmp_path}/form.{suffix} --out {tmp_path}/coded.{suffix} --overwrite", *flags)
         assert (tmp_path / f"form.{suffix}").read_bytes() == content
@@ -68,12 +68,6 @@ def export(cli, sheet, tmp_path):
 def only_inserts(before, after):
     rest = iter(after)
     return len(after) > len(before) and all(byte in rest for byte in before)
-
-
-def sssom_rows(path):
-    lines = path.read_text("utf-8").splitlines(keepends=True)
-    metadata = yaml.safe_load("".join(line[1:] for line in lines if line.startswith("#")))
-    return metadata, list(csv.DictReader([line for line in lines if not line.startswith("#")], delimiter="\t"))
 
 
 def test_fhir_gets_codings_of_the_right_systems(export, sheet):
@@ -162,14 +156,34 @@ def test_a_new_run_does_not_take_a_confirmation_back(export, sheet, suffix):
 
 
 @pytest.mark.parametrize("suffix", FORMS)
+def test_proposals_leave_a_copy_again_unless_they_are_asked_for(export, sheet, suffix):
+    decide(sheet, {"height LOINC:3137-7": "accept"})
+    proposed, confirmed = (export(suffix, FORMS[suffix].encode(), *flags) for flags in ([], ["--confirmed_only"]))
+    assert (b"C0005890" in proposed, b"C0005890" in confirmed, b"3137-7" in confirmed) == (True, False, True)
+    assert export(suffix, proposed, "--confirmed_only").rstrip(b";\n") == confirmed.rstrip(b"\n")
+
+
+def test_only_what_is_true_of_an_answer_reaches_observations(export, sheet):
+    def extracted(content):
+        codes = json.loads(content)["item"][0]["item"]["code"]
+        return {code["code"]: all(own["valueBoolean"] for own in code["extension"]) for code in codes}
+
+    proposed = export("json", FHIR.encode())
+    assert proposed.count(b"observationExtract") == 6
+    decide(sheet, {"smoke C0005890": "narrower", "smoke NCIT:C25347": "broader", "smoke HP:0000002": "exact"})
+    for content in (FHIR.encode(), proposed):
+        assert extracted(export("json", content)) == {"C0005890": False, "C25347": True, "HP:0000002": True}
+
+
+@pytest.mark.parametrize("suffix", FORMS)
 def test_a_corrected_id_replaces_the_typed_one_but_not_another_terminologys(export, sheet, suffix):
     undecided = sheet.read_bytes()
-    decide(sheet, {"height LOINC:3137-7": "LOINC:29463-7;NCIT:C25208"})
+    decide(sheet, {"height LOINC:3137-7": "LOINC:29463-7;NCIT:C25347"})
     coded = export(suffix, FORMS[suffix].encode())
     sheet.write_bytes(undecided)
     decide(sheet, {"height LOINC:3137-7": "LOINC:3138-5"})
     corrected = export(suffix, coded)
-    assert [id_ in corrected for id_ in (b"29463-7", b"3138-5", b"C25208", b"8302-2")] == [False, True, True, True]
+    assert [id_ in corrected for id_ in (b"29463-7", b"3138-5", b"C25347", b"8302-2")] == [False, True, True, True]
 
 
 def test_a_reworded_field_is_left_alone(cli, sheet, tmp_path):
@@ -188,7 +202,11 @@ def test_a_reworded_field_is_left_alone(cli, sheet, tmp_path):
         ("--into lab.csv --out new.csv", "has none of the annotated questions"),
         ("--into table.csv --out new.csv", "no place for codes"),
         ("--out new.csv", "add --into FORM"),
-        ("--out new.tsv --confirmed_only", "no confirmed annotation"),
+        (
+            "--out new.tsv",
+            "no confirmed annotation to export. Decide on some in a review sheet first, or add --proposals",
+        ),
+        ("--out new.csv --format source_to_concept_map --proposals", "Leave out --proposals"),
         ("--out new.tsv --system mine", "is no URI"),
     ],
 )
@@ -205,8 +223,8 @@ def test_faults_change_no_file(cli, sheet, tmp_path, monkeypatch, flags, message
 @pytest.fixture
 def mappings(cli, sheet, tmp_path):
     similar = proposal("/1.2 ä", '# "Puls"', ["SYMP:0000039"], form="lab")._replace(is_calibrated=False)
-    run(decide(sheet, {"height LOINC:3137-7": "accept"}), similar, proposal("other", "Andere", [], form="lab"))
-    cli(f"export {decide(sheet, {'other': 'accept'})} --out {tmp_path}/out.sssom.tsv")
+    run(decide(sheet, {"height LOINC:3137-7": "broader"}), similar, proposal("other", "Andere", [], form="lab"))
+    cli(f"export {decide(sheet, {'other': 'accept'})} --out {tmp_path}/out.sssom.tsv --proposals")
     return tmp_path / "out.sssom.tsv"
 
 
@@ -214,11 +232,12 @@ def test_sssom_says_who_chose_each_mapping(mappings):
     metadata, rows = sssom_rows(mappings)
     shown = ("subject_id", "object_id", "mapping_justification", "confidence", "similarity_score")
     assert [tuple(row[slot] for slot in shown) for row in rows[:4]] == [
-        ("question:%2F1.2%20%C3%A4", "SYMP:0000039", "semapv:UnspecifiedMatching", "", "0.875"),
+        ("question:%2F1.2%20%C3%A4", "SYMP:0000039", "semapv:UnspecifiedMatching", "0.000", "0.875"),
         ("question:other", "sssom:NoTermFound", "semapv:ManualMappingCuration", "", ""),
         ("question:height", "LOINC:3137-7", "semapv:ManualMappingCuration", "", ""),
         ("question:smoke", "UMLS:C0005890", "semapv:UnspecifiedMatching", "0.875", ""),
     ]
+    assert [bool(row["similarity_measure"]) for row in rows[:4]] == [True, False, False, False]
     assert {row["object_id"].partition(":")[0] for row in rows} <= metadata["curie_map"].keys()
 
 
@@ -244,15 +263,15 @@ def test_the_sssom_package_accepts_the_file_and_keeps_every_row(mappings):
 def test_export_checks_typed_ids_with_a_terminology(cli, sheet, tmp_path):
     (tmp_path / "terms.csv").write_text("concept_id,name\nNCIT:C1,Smoking\n")
     line = f"export {decide(sheet, {'smoke C0005890': 'NCIT:C1'})} --out {tmp_path}/out.tsv --overwrite"
-    assert "exported unchecked: NCIT:C1" in cli(line).err
-    assert "unchecked" not in cli(f"{line} --terminology {tmp_path}/terms.csv").err
+    assert "Nothing has checked the typed id NCIT:C1" in cli(line, code=2).err
+    assert not cli(f"{line} --terminology {tmp_path}/terms.csv").err
     assert sssom_rows(tmp_path / "out.tsv")[1][-1]["object_label"] == "Smoking"
     decide(sheet, {"smoke C0005890": "NCIT:C2"})
-    assert "has no concept NCIT:C2" in cli(f"{line} --terminology {tmp_path}/terms.csv", code=2).err
+    assert "lacks NCIT:C2 of smoke" in cli(f"{line} --terminology {tmp_path}/terms.csv", code=2).err
 
 
 def test_export_imports_no_torch(sheet, tmp_path):
-    argv = ["export", str(sheet), "--out", str(tmp_path / "out.tsv")]
+    argv = ["export", str(sheet), "--out", str(tmp_path / "out.tsv"), "--proposals"]
     python("-c", f"import sys; from medanno.cli.main import main; sys.exit(main({argv}) or 'torch' in sys.modules)")
 
 
@@ -264,7 +283,10 @@ def test_real_forms(export, sheet, name, tmp_path):
     path = shared(f"data/formats/{name}")
     questions = read_questions(path)
     sheet.unlink()
-    run(sheet, *(proposal(q.id, q.text, ["NCIT:C987654"], form=q.form) for q in questions))
+    run(
+        sheet,
+        *(proposal(q.id, q.text, ["NCIT:C987654"], form=q.form, section=q.section, parent=q.parent) for q in questions),
+    )
     coded = export(path.suffix[1:], path.read_bytes())
     assert only_inserts(path.read_bytes(), coded)
     assert coded.count(b"C987654") == len(questions) * (2 if path.suffix == ".json" else 1)  # FHIR has the name too.

@@ -21,7 +21,7 @@ from medanno.formats.forms import read_questions
 from medanno.formats.forms.annotations import AnnotatedQuestion, Annotation, read_coded, write_run
 from medanno.formats.forms.coded import CodedQuestion
 from medanno.formats.review.decisions import Review
-from medanno.formats.review.merging import merged
+from medanno.formats.review.merging import Merge
 from medanno.formats.review.sheet import Sheet
 from medanno.formats.review.writing import write_sheet
 from medanno.formats.terminologies import read_names
@@ -128,7 +128,7 @@ def test_a_run_file_reads_back(tmp_path, form, concepts, is_calibrated):
 def test_no_run_loses_a_decision(tmp_path, suffix, form, later, concepts, note):
     path, proposals = tmp_path / f"review.{suffix}", [proposal(*pair, concepts) for pair in form.items()]
     path.unlink(missing_ok=True)
-    sheet = merged(Review(Sheet(path)), proposals)
+    sheet = Merge(Review(Sheet(path)), proposals).sheet
     for rows in sheet.questions:
         rows[-1].cells |= {"decision": "accept", "note": note}
     write_sheet(sheet)
@@ -146,7 +146,7 @@ def test_an_export_can_be_repeated_and_withdrawn(tmp_path, kind, form, concepts)
     def export(content, **facts):
         (tmp_path / "form.txt").write_bytes(content)
         return coded_form(
-            tmp_path / "form.txt", [CodedQuestion(*pair, **facts) for pair in form.items()], LOCAL_SYSTEM, False
+            tmp_path / "form.txt", [CodedQuestion(*pair, **facts) for pair in form.items()], LOCAL_SYSTEM, True
         )[0]
 
     original, annotations = FORMS[kind](form).encode(), [Annotation(id_, "ä\n<") for id_ in concepts]
@@ -161,7 +161,7 @@ def test_an_export_can_be_repeated_and_withdrawn(tmp_path, kind, form, concepts)
 @given(form=forms, concepts=concept_lists)
 def test_sssom_has_a_row_for_each_annotation(form, concepts):
     questions = [CodedQuestion(*pair, [Annotation(id_, "a\tb") for id_ in concepts]) for pair in form.items()]
-    text = sssom_text(questions, [change_for(q, LOCAL_SYSTEM, False) for q in questions], QUESTION_BASE, NO_LICENSE)
+    text = sssom_text(questions, [change_for(q, LOCAL_SYSTEM, True) for q in questions], QUESTION_BASE, NO_LICENSE)
     rows = list(csv.DictReader((line for line in text.splitlines() if not line.startswith("#")), delimiter="\t"))
     labels = [f"'{text}" if text.startswith(tuple("=+-@")) else text for text in form.values()]
     assert [row["subject_label"] for row in rows] == [label for label in labels for _ in concepts]

@@ -11,7 +11,7 @@ from medanno import InputError
 from medanno.formats.forms import read_questions
 from medanno.formats.review import writing
 from medanno.formats.review.decisions import Review, read_review
-from medanno.formats.review.merging import merged
+from medanno.formats.review.merging import Merge
 from tests.formats.sheets import decide, proposal, rows_in, run
 from tests.support import metrics_in, rows_of
 
@@ -60,7 +60,7 @@ def test_options_are_coded_reviewed_and_exported_and_the_copy_is_gold(cli, predi
     predict(f"{name} --data.options true --review sheet.csv")
     assert {row["question_id"]: row["concept_id"] for row in rows_of(tmp_path / "run.csv")} == CODES
     (tmp_path / "one").mkdir(), (tmp_path / "two").mkdir()
-    cli(f"export sheet.csv --into {name} --out one/{name}")
+    cli(f"export sheet.csv --into {name} --out one/{name} --proposals")
     assert codes_in(tmp_path / "one" / name) == {}  # Nobody has confirmed them.
     decide(tmp_path / "sheet.csv", {f"{id_} {code}": "accept" for id_, code in CODES.items()})
     cli(f"export sheet.csv --into one/{name} --out two/{name}")
@@ -104,7 +104,7 @@ def test_an_odm_file_of_data_alone_is_refused(cli, tmp_path):
 
 def test_a_sheet_that_is_saved_meanwhile_is_not_written_over(tmp_path):
     question = proposal("q1", "Cough", ["X:1"])
-    stale = merged(Review(writing.sheet_to_extend(path := run(tmp_path / "sheet.csv", question))), [question])
+    stale = Merge(Review(writing.sheet_to_extend(path := run(tmp_path / "sheet.csv", question))), [question]).sheet
     saved = decide(path, {"q1 X:1": "accept"}).read_bytes()
     with pytest.raises(InputError, match="was saved while"):
         writing.write_sheet(stale)
@@ -120,7 +120,7 @@ def test_a_run_waits_for_another_and_both_forms_stay(predict, tmp_path):
             sheet = writing.sheet_to_extend(tmp_path / "sheet.csv")
             is_locked.set()
             threading.Event().wait(1)
-            writing.write_sheet(merged(Review(sheet), [proposal("q1", "Fever", ["X:1"])]))
+            writing.write_sheet(Merge(Review(sheet), [proposal("q1", "Fever", ["X:1"])]).sheet)
 
     (thread := threading.Thread(target=other_run)).start()
     is_locked.wait()

@@ -88,12 +88,12 @@ def test_translators_that_cannot_be_had(tmp_path):
         load_translator(str(tmp_path / "absent.csv")).check()
 
 
-def test_ready_translations(tmp_path, caplog):
+def test_ready_translations(tmp_path):
     path = tmp_path / "ready.csv"
     path.write_text("language;text;translation\nsv;Gift;Married\nde;Gift;Poison\n;Wie  oft?;How often?\nde;Alter;\n")
     translator = load_translator(str(path))
     assert translator.translate(["Wie oft?", "Gift"], "de") == ["How often?", "Poison"]
-    assert translator.translate(["Gift"]) == ["Married"]
-    assert "several translations of 'Gift'" in caplog.text
+    with pytest.raises(InputError, match="lines 2 and 3: translate 'Gift' in different ways"):
+        translator.translate(["Gift"])
     with pytest.raises(InputError, match=r"lacks 1 translation.*'Alter'"):
         translator.translate(["Gift", "Alter"], "de")

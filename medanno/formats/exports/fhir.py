@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from medanno.errors import require
 from medanno.formats.exports.changes import Change, Code
 from medanno.formats.exports.document import Document, Edit, open_document, space_before
+from medanno.formats.forms.coded import NARROWER, PART
 from medanno.formats.forms.fhir import link_id, option_key
 from medanno.formats.forms.marks import FHIR_MARK, FHIR_OPTION_CODE
 from medanno.formats.forms.options import option_id
 
 BETWEEN = re.compile(r"[\s,:\ufeff]*")
+EXTRACT = "http://hl7.org/fhir/uv/sdc/StructureDefinition/sdc-questionnaire-observationExtract"
 _DECODER = json.JSONDecoder()
 
 
@@ -96,15 +98,22 @@ def _edits(
 
     ours = {n: mark.get("valueBoolean") is True for n, coding in enumerate(given) if (mark := _mark(coding))}
     revised = change.revised(ours, names, lambda n, system: given[n].get("system") in system.fhir)
+    marked = {
+        n: _marked(given[n], code, is_option)
+        for n, was_confirmed in ours.items()
+        for code in change.codes
+        if names(n, code) and revised.get(n, True) and (code.is_confirmed or not was_confirmed)
+    }
+    revised |= {n: True for n, coding in marked.items() if coding != given[n]}
     missing = change.missing(len(elements), names)
     if not revised and not missing:
         return []
     style = _Style(document, link)
     codings = [
-        style.dumped(entry(_confirmed(given[n]))) if revised.get(n) else text[element.value_start : element.end]
+        style.dumped(entry(marked[n])) if revised.get(n) else text[element.value_start : element.end]
         for n, element in enumerate(elements)
         if revised.get(n, True)
-    ] + [style.dumped(entry(_coding(code))) for code in missing]
+    ] + [style.dumped(entry(_marked(_coding(code), code, is_option))) for code in missing]
     if held is None:
         return [Edit(link.end, link.end, f',{style.outer}"{key}"{style.colon}{style.array(codings)}')]
     if not codings:  # FHIR forbids an empty array.
@@ -138,11 +147,10 @@ class _Style:
 
 def _coding(code: Code) -> dict[str, Any]:
     return {
-        "extension": [{"url": FHIR_MARK, "valueBoolean": code.is_confirmed}],
+        "extension": [],
         "system": code.system.fhir[0],
         "code": code.code,
         **({"display": code.name} if code.name else {}),
-        "userSelected": code.is_confirmed,
     }
 
 
@@ -151,7 +159,14 @@ def _mark(coding: dict[str, Any]) -> dict[str, Any] | None:
     return next((held for held in extensions if isinstance(held, dict) and held.get("url") == FHIR_MARK), None)
 
 
-def _confirmed(coding: dict[str, Any]) -> dict[str, Any]:
-    extensions = list(coding["extension"])
-    extensions[extensions.index(_mark(coding))] = {"url": FHIR_MARK, "valueBoolean": True}
-    return coding | {"extension": extensions, "userSelected": True}
+def _marked(coding: dict[str, Any], code: Code, is_option: bool) -> dict[str, Any]:
+    """A code that need not be true of an answer is kept out of the Observations that are extracted from the form."""
+    was_confirmed = (_mark(coding) or {}).get("valueBoolean") is True
+    is_kept_out = not is_option and (not code.is_confirmed or code.relation in (NARROWER, PART))
+    replaced = [FHIR_MARK, *[EXTRACT] * (is_kept_out or not was_confirmed)]
+    own = [
+        {"url": FHIR_MARK, "valueBoolean": code.is_confirmed},
+        *[{"url": EXTRACT, "valueBoolean": False}] * is_kept_out,
+    ]
+    others = [held for held in coding["extension"] if not isinstance(held, dict) or held.get("url") not in replaced]
+    return coding | {"extension": own + others, "userSelected": code.is_confirmed}

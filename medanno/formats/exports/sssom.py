@@ -10,7 +10,9 @@ import yaml
 
 from medanno import __version__
 from medanno.formats.exports.changes import Change
-from medanno.formats.forms.coded import NO_CONCEPT, CodedQuestion
+from medanno.formats.forms.coded import NO_CONCEPT, PART, CodedQuestion
+from medanno.formats.review.mappings import A_PART, PREDICATES, UNCONFIRMED
+from medanno.formats.review.precedents import context_of
 from medanno.formats.tables.table import spreadsheet_text
 
 NAMES = "https://medanno.invalid"  # It never resolves. `sssom parse` would take a URN for a CURIE.
@@ -22,7 +24,11 @@ BUILT_IN = {
     "sssom": "https://w3id.org/sssom/",
 }
 SLOTS = ("subject_id", "subject_label", "predicate_id", "object_id", "object_label", "mapping_justification")
-SLOTS_IF_USED = ("object_source", "object_source_version", "confidence", "similarity_score", "comment")
+SLOTS_IF_USED = (
+    *("subject_category", "object_source", "object_source_version"),
+    *("confidence", "similarity_score", "similarity_measure", "comment"),
+)
+MEASURE = "medanno's score for the question and the concept's nearest name"
 
 
 def sssom_text(questions: Sequence[CodedQuestion], changes: Sequence[Change], base: str, licence: str) -> str:
@@ -46,25 +52,37 @@ def sssom_text(questions: Sequence[CodedQuestion], changes: Sequence[Change], ba
 
 
 def _rows(question: CodedQuestion, change: Change) -> list[dict[str, str]]:
+    rows = []
+    if NO_CONCEPT in question.confirmed:
+        rows.append(row := _row(question, NO_CONCEPT, "sssom:NoTermFound"))
+        row["object_source"] = f"terminology:{quote(row['object_source_version'] or 'unspecified', safe='')}"
     scores = {annotation.concept_id: annotation.score for annotation in question.annotations}
-    searched = {"object_source": f"terminology:{quote(question.terminology or 'unspecified', safe='')}"}
-    rows = [_row(question, "sssom:NoTermFound", True) | searched] if NO_CONCEPT in question.confirmed else []
     for code in change.codes:
         curie = f"{code.system.prefix}:{quote(code.system.local_id(code.concept_id))}"
-        rows.append(_row(question, curie, code.is_confirmed) | {"object_label": code.name})
-        # A person's word outweighs the machine's confidence, and SSSOM has no similarity below 0.
-        if (score := scores[code.concept_id]) is not None and 0 <= score <= 1 and not code.is_confirmed:
-            rows[-1]["confidence" if question.is_calibrated else "similarity_score"] = f"{score:.3f}"
+        doubt = {} if code.is_confirmed else _doubt(scores[code.concept_id], question.is_calibrated)
+        rows.append(_row(question, code.concept_id, curie) | {"object_label": code.name} | doubt)
     return rows
 
 
-def _row(question: CodedQuestion, curie: str, is_confirmed: bool) -> dict[str, str]:
+def _row(question: CodedQuestion, concept_id: str, curie: str) -> dict[str, str]:
+    relation = question.relations.get(concept_id, "")
     return {
         "subject_id": f"question:{quote(question.id, safe='')}",
         "subject_label": question.text,
-        "predicate_id": "skos:closeMatch",
+        "subject_category": context_of(question.section, question.parent),
+        "predicate_id": PREDICATES[relation],
         "object_id": curie,
-        "mapping_justification": "semapv:ManualMappingCuration" if is_confirmed else "semapv:UnspecifiedMatching",
-        "object_source_version": question.terminology,
-        "comment": "confirmed by a person" if is_confirmed else "not confirmed",
+        "mapping_justification": "semapv:ManualMappingCuration",
+        "object_source_version": question.releases.get(concept_id, question.terminology),
+        "comment": A_PART if relation == PART else "confirmed by a person",
     }
+
+
+def _doubt(score: float | None, is_calibrated: bool) -> dict[str, str]:
+    """SSSOM reads an absent confidence as 1, and 0 as "entirely unsure". It has no similarity below 0."""
+    cells = {"mapping_justification": "semapv:UnspecifiedMatching", "comment": UNCONFIRMED, "confidence": "0.000"}
+    if score is None or not 0 <= score <= 1:
+        return cells
+    if is_calibrated:
+        return cells | {"confidence": f"{min(score, 0.999):.3f}"}
+    return cells | {"similarity_score": f"{score:.3f}", "similarity_measure": MEASURE}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from medanno.errors import InputError, require, some_of
-from medanno.formats.forms.coded import NO_CONCEPT, AnnotatedQuestion, Annotation, CodedQuestion, fingerprint
+from medanno.formats.forms.coded import NO_CONCEPT, RELATIONS, AnnotatedQuestion, Annotation, CodedQuestion, fingerprint
 from medanno.formats.review.decisions import read_review
 from medanno.formats.review.sheet import is_review_sheet, unguarded
 from medanno.formats.tables.table import (
@@ -54,7 +54,10 @@ def write_run(
     confirmed: Mapping[str, Collection[str]] | None = None,
     is_calibrated: bool = False,
 ) -> None:
-    """Two more columns say which scores are confidences and what a person has confirmed, where that applies."""
+    """Two more columns say which scores are confidences and what a person has confirmed, where that applies.
+
+    A question's confirmed concepts may map to their relations.
+    """
     headings = [*RUN_HEADINGS, *["confidence"] * is_calibrated, *["confirmed"] * (confirmed is not None)]
     rows: list[Sequence[object]] = []
     for id_, (question, annotations, release) in run.items():
@@ -62,8 +65,13 @@ def write_run(
             shown = "" if score is None else f"{score:.6f}"
             row = [*map(spreadsheet_text, (id_, concept_id, question, name, source, code)), shown]
             row += [str(rank) if annotations else "", spreadsheet_text(release), *[shown] * is_calibrated]
-            rows.append(row if confirmed is None else [*row, "yes" if concept_id in confirmed.get(id_, ()) else "no"])
+            rows.append(row if confirmed is None else [*row, _verdict(concept_id, confirmed.get(id_, ()))])
     write_table(path, headings, rows)
+
+
+def _verdict(concept_id: str, confirmed: Collection[str]) -> str:
+    relation = confirmed.get(concept_id) if isinstance(confirmed, Mapping) else ""
+    return relation or ("yes" if concept_id in confirmed else "no")
 
 
 def _read_plain(path: Path) -> list[CodedQuestion]:
@@ -94,15 +102,16 @@ def _without_header(table: Table) -> Table:
 
 def _coded(table: Table, id_: str, rows: Sequence[Row]) -> CodedQuestion:
     text = unguarded(table.cell(rows[0], "question"))
-    confirmed = [row for row in rows if table.cell(row, "confirmed").lower() == "yes"]
+    verdicts = {c: table.cell(row, "confirmed").lower() for row in rows for c in _ids(table, row) or [NO_CONCEPT]}
     return CodedQuestion(
         id_,
         text,
         _ranked(table, rows),
         table.cell(rows[0], "terminology"),
         is_calibrated=any(table.cell(row, "confidence") for row in rows),
-        confirmed=frozenset(concept for row in confirmed for concept in _ids(table, row) or [NO_CONCEPT]),
+        confirmed=frozenset(concept for concept, verdict in verdicts.items() if verdict in ("yes", *RELATIONS)),
         wording_key=fingerprint(text),
+        relations={concept: verdict for concept, verdict in verdicts.items() if verdict in RELATIONS},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from medanno.errors import InputError, require, some_of
 from medanno.formats.forms import Question, form_format, read_questions
 from medanno.formats.forms.annotations import read_annotations, read_coded
-from medanno.formats.forms.coded import NO_CONCEPT, Annotation, Lookup, plain_wording
+from medanno.formats.forms.coded import NO_CONCEPT, Annotation, Asked, Lookup, plain_wording
 from medanno.formats.forms.questions import read_items
 from medanno.formats.review.sheet import is_review_sheet
 from medanno.formats.tables.table import TABLE_SUFFIXES
@@ -122,7 +122,7 @@ def _coded(questions: Sequence[Question], path: Path) -> list[Question]:
 def _decided(questions: Sequence[Question], path: Path) -> list[Question]:
     lookup = Lookup(read_coded(path))
     # A column such as text_en is a translation of the wording that was reviewed.
-    found = [lookup.find(q.field, q.file, q.form, [] if q.translated_to else q.wordings) for q in questions]
+    found = [lookup.find(q.field, q.file, q.form, Asked() if q.translated_to else q.asked) for q in questions]
     decided = [replace(q, gold=own.concepts) for q, own in zip(questions, found, strict=True) if own and own.confirmed]
     require(
         bool(decided),

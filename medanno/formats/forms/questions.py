@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from medanno.errors import InputError, require, some_of
-from medanno.formats.forms.coded import Annotation
+from medanno.formats.forms.coded import Annotation, Asked
 from medanno.formats.forms.dictionaries import is_dictionary
 from medanno.formats.forms.fhir import read_fhir
 from medanno.formats.forms.items import Contents, Item, Texts
@@ -55,6 +55,10 @@ class Question:
     @property
     def wordings(self) -> list[str]:
         return [self.text, *self.translations]
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.wordings, self.sections or [self.section], self.parents or [self.parent])
 
     @property
     def field(self) -> str:

@@ -2,24 +2,43 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from medanno.errors import InputError, require, some_of
+from medanno.formats.archives import ZIP_START
 from medanno.formats.forms.coded import fingerprint
-from medanno.formats.preview import preview
-from medanno.formats.tables.table import Table, plain_heading, read_table
+from medanno.formats.preview import Preview, preview
+from medanno.formats.tables.table import (
+    HEADER_SEARCH_ROWS,
+    Table,
+    plain_heading,
+    read_table,
+    sheets_table,
+    workbook_sheets,
+)
+from medanno.formats.text import read_bytes
 
-REVIEW_FORMAT = 1
-QUESTION_HEADINGS = ("form", "question_id", "section", "parent", "question", "options")
+REVIEW_FORMAT = 2
+QUESTION_HEADINGS = ("form", "question_id", "section", "parent", "question", "reading", "options")
 CANDIDATE_HEADINGS = ("concept_id", "name", "confidence", "similarity", "proposed")
 PERSONS_HEADINGS = ("decision", "note")
-DETAIL_HEADINGS = ("suggestion", "status", "source", "code", "rank", "file", "terminology", "key", "review_format")
+DETAIL_HEADINGS = (
+    *("suggestion", "status", "preferred_name", "source", "code", "rank", "language", "file", "file_path"),
+    *("terminology", "decided_under", "key", "review_format"),
+)
 HEADINGS = (*QUESTION_HEADINGS, *CANDIDATE_HEADINGS, *PERSONS_HEADINGS, *DETAIL_HEADINGS)
+ADDED_IN_2 = ("reading", "preferred_name", "language", "file_path", "decided_under")
 REQUIRED = ("form", "question_id", "question", "concept_id", "name", "proposed", "decision")
 COLUMNS = {heading: (heading,) for heading in HEADINGS}
 SIGNS = {heading: (heading,) for heading in ("question_id", "decision")}  # Of the header row.
-NO_MATCH, OUTDATED = "(no match)", "outdated: the form now asks otherwise"
+NO_MATCH, NOT_IN_RUN = "(no match)", "question not in the last run"
+REWORDED = "outdated: the form now asks otherwise"
+REMOVED = "outdated: the form no longer has this question"
+SUPERSEDED = "outdated: decided under another release"
 MONTHS = "jan|feb|mar|mär|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
 CONVERTED = re.compile(  # What a spreadsheet takes for a formula, a number, a date or a truth value.
     rf"[=+@-].*|(?![1-9]\d{{0,10}}$|0$)[.,]?\d[\d\s.,:/%e+-]*|true|false|wahr|falsch|({MONTHS})[a-z]*[ .-]?\d+",
@@ -33,6 +52,7 @@ class SheetRow:
 
     cells: dict[str, str]
     line: int = 0
+    is_keyless: bool = False
 
     def __getitem__(self, heading: str) -> str:
         return self.cells.get(heading, "")
@@ -41,6 +61,10 @@ class SheetRow:
     def has_typed_id(self) -> bool:
         """Whether a person filled in the concept_id of a row that had none."""
         return bool(self["concept_id"]) and self["name"] in ("", NO_MATCH) and not self["rank"]
+
+    @property
+    def is_outdated(self) -> bool:
+        return self["status"] in (REWORDED, REMOVED, SUPERSEDED)
 
     @property
     def holds_work(self) -> bool:
@@ -57,6 +81,7 @@ class Sheet:
     delimiter: str = ","
     titles: list[list[str]] = field(default_factory=list)  # The rows above the header.
     digest: str | None = None  # Of the file, before it was read to be extended.
+    worksheet: Any = None  # openpyxl's, of a workbook that is to be extended.
 
     @property
     def rows(self) -> list[SheetRow]:
@@ -86,11 +111,18 @@ def question_key(form: str, wording: str) -> str:
     return f"k{fingerprint(form)}-{fingerprint(wording)}"
 
 
+def free_key(key: str, taken: Container[str]) -> str:
+    """A number tells an outdated question from its successor, where both have one id and wording."""
+    base = key.partition("_")[0]
+    return next(own for number in count() if (own := f"{base}_{number}" if number else base) not in taken)
+
+
 def stamped(row: SheetRow) -> SheetRow:
-    """In the file, a key ends in a stamp of the row's concept, which shows later whether that was typed over."""
+    """In the file, a key ends in stamps of the row's cells, which show later whether those were typed over."""
     if not row["key"]:
         return row
-    return SheetRow(row.cells | {"key": f"{row['key']}-{_stamp(row['concept_id'])}-{_stamp(row['name'])}"}, row.line)
+    stamps = (_stamp(row[heading]) for heading in ("concept_id", "name", "decision"))
+    return SheetRow(row.cells | {"key": "-".join([row["key"], *stamps])}, row.line)
 
 
 def guarded(text: str) -> str:
@@ -103,7 +135,7 @@ def unguarded(text: str) -> str:
 
 
 def read_sheet(path: Path) -> Sheet:
-    table = read_table(path, SIGNS, SIGNS)
+    table = _only_table(path)
     headings = _headings(table)
     rows = [SheetRow(dict(zip(headings, map(unguarded, row.cells), strict=False)), row.line) for row in table.rows]
     sheet = Sheet(path, own_headings=[name for name in headings if name not in HEADINGS], delimiter=table.delimiter)
@@ -120,18 +152,40 @@ def read_sheet(path: Path) -> Sheet:
     return sheet
 
 
+def _only_table(path: Path) -> Table:
+    """Decisions on a copy of the worksheet would be missed, so a workbook may have only one."""
+    if path.suffix.lower() != ".xlsx" or not (content := read_bytes(path)).startswith(ZIP_START):
+        return read_table(path, SIGNS, SIGNS)
+    pages = workbook_sheets(content, path)
+    starts = {title: Preview("", [row.cells for row in rows[:HEADER_SEARCH_ROWS]]) for title, rows in pages.items()}
+    titles = [title for title, start in starts.items() if start.has(SIGNS, SIGNS)]
+    require(
+        len(titles) < 2,
+        f"{path}: the worksheets {some_of(titles, 9, ' and ')} each hold a review. Keep the one with your decisions, "
+        "and delete or hide the rest.",
+    )
+    return sheets_table(path, pages, SIGNS, SIGNS, False, "")
+
+
 def _headings(table: Table) -> list[str]:
     """A different heading for each column. Beside our `name`, a user's `Name` stays the user's."""
     width = max(len(cells) for cells in [table.headings, *(row.cells for row in table.rows)])
     written = table.headings + [""] * (width - len(table.headings))
     while not written[-1] and not any(any(row.cells[len(written) - 1 :]) for row in table.rows):
         written.pop()
+    if "review_format" in written and _is_version_1(table, written.index("review_format")):
+        taken = set(map(plain_heading, ADDED_IN_2))
+        written = [f"{text} ({n})" if plain_heading(text) in taken else text for n, text in enumerate(written, 1)]
     absent = {plain_heading(heading): heading for heading in HEADINGS if heading not in written}
     headings: list[str] = []
     for number, text in enumerate(map(unguarded, written), start=1):
         heading = absent.pop(plain_heading(text), text or f"column {number}")
         headings.append(f"{heading} ({number})" if heading in headings else heading)
     return headings
+
+
+def _is_version_1(table: Table, column: int) -> bool:
+    return {"".join(row.cells[column : column + 1])[:1] for row in table.rows} - {""} == {"1"}
 
 
 def _check_version(version: str, place: str) -> None:
@@ -147,16 +201,18 @@ def _stamp(text: str) -> str:
 
 def _check_stamp(row: SheetRow, place: str) -> None:
     """Takes the stamp off. A concept_id that was typed over counts as a typed id, and loses the old one's details."""
-    if not (found := re.fullmatch(r"(k\w*-\w+)(?:-(\w+)-(\w+))?", row["key"])):
+    if not (found := re.fullmatch(r"(k\w*-\w+)(?:-(\w+)-(\w+)(?:-(\w+))?)?", row["key"])):
         raise InputError(f"{place}: {row['key']!r} is no key. Copy it from the question's other rows.")
     row.cells["key"] = found[1]
+    if found[4] and found[4] != _stamp(row["decision"]):
+        row.cells["decided_under"] = ""
     if found[2] and found[2] != _stamp(row["concept_id"]):
         require(
             bool(row["concept_id"]) and (bool(row["decision"]) or row["name"] == NO_MATCH),
             f"{place}: the concept_id has been changed to {row['concept_id']!r}, perhaps by the spreadsheet. "
             "Restore it, or accept the new one.",
         )
-        stale = ["source", "code", "rank", "confidence", "similarity", "proposed"]
+        stale = ["source", "code", "rank", "confidence", "similarity", "proposed", "preferred_name", "decided_under"]
         row.cells |= dict.fromkeys([*stale, "name"] if found[3] == _stamp(row["name"]) else stale, "")
 
 
@@ -177,10 +233,12 @@ def _by_question(rows: list[SheetRow], sheet: Sheet) -> list[list[SheetRow]]:
                 f"{sheet.place(row)}: {row['question_id']} names {'several questions' if fitting else 'no question'} "
                 "of this sheet. Copy a whole row of the question, and change that."
             )
-        row.cells["key"] = fitting[0][0]["key"] if fitting else question_key(row["form"], row["question"])
+        own_key = free_key(question_key(row["form"], row["question"]), by_id[row["question_id"]])
+        row.cells["key"], row.is_keyless = fitting[0][0]["key"] if fitting else own_key, True
         by_id[row["question_id"]].setdefault(row["key"], questions[row["question_id"], row["key"]]).append(row)
     return list(questions.values())
 
 
 def _fits(added: SheetRow, row: SheetRow) -> bool:
-    return all(added[heading] in ("", row[heading]) for heading in ("form", "question"))
+    agrees = all(added[heading] in ("", row[heading]) for heading in ("form", "question", "section", "parent"))
+    return agrees and added.is_outdated == row.is_outdated

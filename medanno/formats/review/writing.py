@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,13 @@ from medanno.formats.text import read_bytes
 
 NUMBER_FORMATS = {"confidence": "0.00", "similarity": "0.00", "rank": "0", "review_format": "0"}
 WIDTHS = {"question": 36, "name": 36, "suggestion": 36, "options": 22, "note": 22, "confidence": 13, "similarity": 12}
-WIDTHS |= {"proposed": 11, "rank": 8, "form": 12, "decision": 15}
-WRAPPED = ("section", "parent", "question", "options", "name", "note", "suggestion")
+WIDTHS |= {"proposed": 11, "rank": 8, "form": 12, "decision": 15, "reading": 30, "preferred_name": 30}
+WRAPPED = ("section", "parent", "question", "reading", "options", "name", "note", "suggestion")
 USUAL_WIDTH, LINE_HEIGHT, MAX_LINES = 18, 15, 6
-HIDDEN_IF_EMPTY = ("section", "parent", "options", "confidence", "similarity")
+HIDDEN_IF_EMPTY = ("section", "parent", "reading", "options", "confidence", "similarity", "language", "decided_under")
 HELP = (
     "accept or reject this row's concept.\nno concept: nothing fits the question.\n"
+    "exact, broader, narrower or part: accept it as that.\n"
     "Or type the right concept's id; join several by ;"
 )
 LOCK_SECONDS = 600
@@ -66,7 +68,7 @@ def sheet_to_extend(path: Path) -> Sheet:
         return Sheet(path, digest="")
     sheet = replace(read_sheet(path), digest=digest)
     if not sheet.delimiter:
-        page = open_worksheet(path, SIGNS, SIGNS)
+        page = sheet.worksheet = open_worksheet(path, SIGNS, SIGNS)
         for row in sheet.rows:
             for cell in next(page.iter_rows(row.line, row.line, max_col=len(HEADINGS) + len(sheet.own_headings))):
                 added = [text for text in _attachments(cell) if text not in row["note"] and text != cell.value]
@@ -83,10 +85,19 @@ def write_sheet(sheet: Sheet) -> None:
         scratch.write_bytes(content)
         _require_unchanged(sheet)
         if sheet.path.is_file():
-            with atomic_path(backup := sheet.path.with_name(f"{sheet.path.name}.bak")) as copied:
-                shutil.copy(sheet.path, copied)
-            shutil.copymode(sheet.path, backup)
+            _back_up(sheet.path)
         _require_unchanged(sheet)
+
+
+def _back_up(path: Path) -> None:
+    """A workbook's earlier backup gets a number, because it may be the last that has somebody's colours."""
+    backup = path.with_name(f"{path.name}.bak")
+    if backup.is_file() and path.suffix.lower() == ".xlsx":
+        numbered = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+        backup.rename(next(name for name in numbered if not name.exists()))
+    with atomic_path(backup) as copied:
+        shutil.copy(path, copied)
+    shutil.copymode(path, backup)
 
 
 def _require_unchanged(sheet: Sheet) -> None:
@@ -123,14 +134,13 @@ def _as_csv(sheet: Sheet, headings: Sequence[str]) -> bytes:
 def _as_xlsx(sheet: Sheet, headings: Sequence[str]) -> bytes:
     import openpyxl  # Slow to import, and rarely needed.
 
-    is_there = sheet.path.is_file() and not sheet.delimiter
-    old = open_worksheet(sheet.path, SIGNS, SIGNS) if is_there else openpyxl.Workbook().worksheets[0]
+    old = sheet.worksheet or openpyxl.Workbook().worksheets[0]
     book: Any = old.parent  # The user's other worksheets stay.
     position = book.index(old)
     book.remove(old)
     for other in book.worksheets:
         other.sheet_view.tabSelected = False  # Typing would go into every selected worksheet.
-    page = book.active = book.create_sheet(old.title if is_there else "review", position)
+    page = book.active = book.create_sheet(old.title if sheet.worksheet else "review", position)
     _fill(page, sheet, headings)
     _lay_out(page, sheet.rows, headings, len(sheet.titles) + 1)
     book.save(content := io.BytesIO())
