@@ -20,6 +20,7 @@ from medanno.encoders import image
 from medanno.encoders.pretrained import pretrained_backbone
 from medanno.formats.tables.table import write_table
 from medanno.models import systems
+from tests.formats.sheets import rows_in, save
 from tests.support import ROOT, metrics_in
 
 pytestmark = pytest.mark.slow
@@ -165,6 +166,9 @@ def test_the_documented_commands_run(page, users_files, encoder, sentence_model,
         words += ["--model.threshold", 0] * ("--review" in words)  # A random encoder is sure of nothing.
         cli(command, *words)
         assert "--out" not in words or out.exists()
+        if "--review" in words:  # Plays the person.
+            sheet = Path(words[words.index("--review") + 1])
+            save(sheet, [row | {"decision": "accept" * (row["rank"] == "1")} for row in rows_in(sheet)])
     for code in blocks_of(page, "python") if page.name in ("README.md", "python.md") else ():
         exec(code.replace('"DIR"', '"data"'), {})
 

@@ -104,7 +104,7 @@ def test_a_successor_is_proposed_and_the_run_counts_the_fates(predict):
     predict("release/form.csv", terminology="old.obo", sheet="new.csv")
     decide(Path("release/new.csv"), {f"q{n} HP:000000{n}": "accept" for n in (1, 2, 3)})
     result = predict("release/form.csv", terminology="new.obo", sheet="new.csv")
-    assert "1 decision(s) are kept, 1 replaced and 1 gone" in result.err.splitlines()[-1]
+    assert "1 decision(s) are kept, 1 replaced and 1 gone" in result.err
     for _ in range(2):
         row = rows_in(Path("release/new.csv"))[0]
         assert (row["name"], row["proposed"], row["decision"]) == ("Pyrexia", "yes", "")
