@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker gets a run of neighbouring tests, so few modules set up their fixtures twice, and an idle one takes over work.
+PARALLEL := --numprocesses logical --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test quick gpu lint
 
@@ -14,10 +16,10 @@ demo: install
 	$(BIN)/medanno demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 quick: install
-	$(BIN)/pytest -n 2 -q -m "not slow and not network and not gpu"
+	$(BIN)/pytest $(PARALLEL) -q -m "not slow and not network and not gpu"
 
 gpu: install
 	$(BIN)/python -m benchmarks.gpu_report
