@@ -1,12 +1,9 @@
-"""Dense layers on a CPU through oneDNN, in float32, or through FBGEMM, in int8.
+"""Dense layers on a CPU: in float32 through oneDNN, or in int8 through ONNX Runtime."""
 
-The int8 path calls torch's quantized operators, which are deprecated; its public modules always halve the inputs'
-range. tests/encoders/test_fast_paths.py fails when they change, and pyproject.toml bounds torch's version.
-"""
-
-import warnings
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +13,26 @@ Forward = Callable[[Tensor], Tensor]
 # Weights get 7 bits. With 8, sums of two products overflow on a CPU without VNNI, and vectors would differ by CPU.
 WEIGHT_STEPS = 63
 MIN_INPUTS = 64
+# Each token is rounded to 255 steps above its lowest value. `sums` holds the sum of each output's weights.
+INT8_LAYER = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    layer (float[M, K] tokens, int8[K, N] weight, float[N] scales, float[1, N] sums, float[N] bias) => (float[M, N] out)
+    <float steps = {255.0}, float tiny = {1e-12}, int64[1] last = {1}> {
+        lowest = ReduceMin <axes = [1]> (tokens)
+        shifted = Sub(tokens, lowest)
+        span = ReduceMax <axes = [1]> (shifted)
+        positive = Max(span, tiny)
+        step = Div(positive, steps)
+        flat = Squeeze(step, last)
+        levels = QuantizeLinear <axis = 0> (shifted, flat)
+        integers = MatMulInteger(levels, weight)
+        floats = Cast <to = 1> (integers)
+        by_output = Mul(floats, scales)
+        by_token = Mul(by_output, step)
+        offsets = Gemm(lowest, sums, bias)
+        out = Add(by_token, offsets)
+    }
+"""
 
 
 @contextmanager
@@ -48,25 +65,40 @@ def products(inputs: Tensor, rows: Tensor, bias: Tensor | None = None) -> Tensor
     return outputs.permute(0, 2, 3, 1).contiguous().view(*inputs.shape[:-1], len(rows))
 
 
-def quantised(layer: nn.Linear) -> Forward:
-    """Weights have a scale for each output, and inputs a range for each token.
+def int8_session() -> Any:
+    """An ONNX Runtime session of `INT8_LAYER`. The weights are inputs, so all layers share one pool of threads.
 
-    torch's own dynamic int8 has one range for a whole batch, which a few outliers use up: LaBSE's vectors then keep a
-    cosine of only 0.75, and each depends on its batch.
+    torchao's int8 layers were 30 times as slow as float32 on a CPU without VNNI.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read on import. By default it reports to Microsoft.
+    import onnxruntime
+    from onnx.parser import parse_model
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between two layers, torch needs the cores.
+    model = parse_model(INT8_LAYER).SerializeToString()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def quantised(layer: nn.Linear, session: Any) -> Forward:
+    """The layer in int8, with a scale for each output and a range for each token. `session` is an `int8_session`.
+
+    The usual dynamic quantisation has one range for a whole batch, which a few outliers use up: LaBSE's vectors then
+    keep a cosine of only 0.75, and each depends on its batch.
     """
     scales = layer.weight.abs().amax(1).clamp_min(1e-12) / WEIGHT_STEPS
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.quantize_per_tensor, torch.quantize_per_channel")
-        weight = torch.quantize_per_channel(
-            layer.weight.detach(), scales, torch.zeros_like(scales).long(), 0, torch.qint8
-        )
-    sums, weight = weight.int_repr().sum(1) * scales, torch.ops.quantized.linear_prepack(weight, None)
-    bias = torch.zeros_like(sums) if layer.bias is None else layer.bias
+    levels = (layer.weight / scales[:, None]).round()
+    tensors = {
+        "weight": levels.to(torch.int8).T.contiguous(),
+        "scales": scales,
+        "sums": (levels.sum(1) * scales)[None],
+        "bias": torch.zeros_like(scales) if layer.bias is None else layer.bias,
+    }
+    arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
     def forward(inputs: Tensor) -> Tensor:
-        lowest = inputs.amin(-1, keepdim=True)
-        span = (inputs.amax(-1, keepdim=True) - lowest).clamp_min(1e-12)
-        outputs = torch.ops.quantized.linear_dynamic((inputs - lowest).div_(span), weight, reduce_range=False)
-        return torch.addcmul(bias, outputs, span, out=outputs).addcmul_(lowest, sums)
+        (outputs,) = session.run(None, {"tokens": inputs.reshape(-1, layer.in_features).numpy(), **arrays})
+        return torch.from_numpy(outputs).view(*inputs.shape[:-1], layer.out_features)
 
     return forward

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from medanno.cache.vectors import EmbeddingCache
-from medanno.cpu_kernels import quantised, replaced_dense_layers, through_onednn
+from medanno.cpu_kernels import int8_session, quantised, replaced_dense_layers, through_onednn
 from medanno.distributed import collectives
 from medanno.encoders.folding import folded_batch_norms
 from medanno.errors import InputError, first_line, require
@@ -22,7 +23,7 @@ Encode = Callable[[Any], Tensor]
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 EXACT_ERROR, REDUCED_ERROR = 1e-4, 0.25  # The most that a probe's vector may be off, as a share of its length.
 OVERFLOW = "An input is beyond the range of float16. Add --data.fast false."
-REDUCED_VERSION = 2  # In the cache's key: raise it with any change to what a reduced mode computes.
+REDUCED_VERSION = 3  # In the cache's key: raise it with any change to what a reduced mode computes.
 
 
 @dataclass
@@ -100,7 +101,7 @@ class FastPaths:
             if off <= (EXACT_ERROR if mode == "exact" else REDUCED_ERROR):
                 return quick, ""
             fault = f"its vectors are off by {off:.0%}"
-        except Exception as error:  # An unknown model, or a torch that has dropped an operator, may raise anything.
+        except Exception as error:  # An unknown model may raise anything.
             fault = first_line(error)
         changes.close()
         return None, fault
@@ -111,7 +112,8 @@ class FastPaths:
         if mode == "exact" and self._is_convolutional():
             encode = folded_batch_norms(self.model, self.probe[:1])
         elif mode not in HALVES:
-            changes.enter_context(replaced_dense_layers(self.model, quantised if mode == "int8" else through_onednn))
+            replacement = partial(quantised, session=int8_session()) if mode == "int8" else through_onednn
+            changes.enter_context(replaced_dense_layers(self.model, replacement))
         return self._in_precision(encode, mode)
 
     def _in_precision(self, encode: Encode, mode: Mode) -> Encode:

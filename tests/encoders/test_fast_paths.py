@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from medanno.cache.vectors import EmbeddingCache
-from medanno.cpu_kernels import products, quantised
+from medanno.cpu_kernels import int8_session, products, quantised
 from medanno.encoders import embedding, fast_paths, sentence
 from medanno.encoders.embedding import embed_images
 from medanno.encoders.fast_paths import FastPaths
@@ -66,9 +69,26 @@ def test_an_int8_token_is_not_changed_by_an_outlier_in_its_batch(has_bias):
     torch.manual_seed(0)
     layer, tokens = nn.Linear(64, 16, has_bias), torch.randn(2, 3, 64)
     tokens[1, 0], tokens[1, 1] = 1000 * tokens[1, 0], 0
-    together = quantised(layer)(tokens)
-    assert torch.allclose(together[0], quantised(layer)(tokens[0]), atol=1e-6)
+    forward = quantised(layer, int8_session())
+    together = forward(tokens)
+    assert torch.allclose(together[0], forward(tokens[0]), atol=1e-6)
     assert ((together - layer(tokens)).norm(dim=2) <= 0.03 * layer(tokens).norm(dim=2) + 1e-9).all()
+
+
+@torch.no_grad()
+def test_int8_sums_do_not_overflow_at_the_ends_of_their_ranges():
+    layer, token = nn.Linear(64, 1, bias=False), torch.ones(64).index_fill(0, torch.tensor(0), 0)
+    layer.weight.fill_(1)
+    assert quantised(layer, int8_session())(token).item() == pytest.approx(63)
+
+
+def test_onnx_runtimes_telemetry_is_off_before_it_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text("import os\nraise LookupError(os.environ.get('ORT_DISABLE_TELEMETRY'))")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "onnxruntime", raising=False)
+    monkeypatch.setattr(os, "environ", {})
+    with pytest.raises(LookupError, match=r"^1$"):
+        int8_session()
 
 
 @pytest.mark.parametrize("shape", [(0, 400), (3, 400), (64, 400), (9, 11, 400), (70, 1)])
@@ -90,7 +110,7 @@ def test_products_reach_onednn_on_one_thread():
         torch.set_num_threads(threads)
 
 
-WRONG_OR_MISSING = [lambda layer: lambda inputs: -layer.bias.expand(*inputs.shape[:-1], -1), None]
+WRONG_OR_MISSING = [lambda layer, **_: lambda inputs: -layer.bias.expand(*inputs.shape[:-1], -1), None]
 
 
 @pytest.mark.parametrize("fault", WRONG_OR_MISSING)
