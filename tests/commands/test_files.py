@@ -2,6 +2,7 @@
 
 import pytest
 
+from medanno.cli.main import COMMANDS
 from tests.support import python, shared
 
 
@@ -58,9 +59,18 @@ def test_check_finds_the_published_counts(cli):
     assert facts["concepts"]["splits"]["test"]["concept_uses_seen_in_train"] == 0.865
 
 
-@pytest.mark.parametrize("line", ["--help", "train --help", "check {a}", "score concepts --gold {a} --run {a}"])
-def test_light_commands_import_no_torch(line, runs):
-    log = python("-X", "importtime", "-m", "medanno", *line.format(a=runs.split()[0]).split()).stderr
+LIGHT_LINES = [
+    *(f"-m medanno {command} --help" for command in ["", *COMMANDS]),
+    "train.py --help",
+    "evaluate.py --help",
+    "-m medanno check {a}",
+    "-m medanno score concepts --gold {a} --run {a}",
+]
+
+
+@pytest.mark.parametrize("line", LIGHT_LINES)
+def test_help_and_light_commands_import_no_torch(line, runs):
+    log = python("-X", "importtime", *line.format(a=runs.split()[0]).split()).stderr
     modules = {entry.rpartition("|")[2].strip() for entry in log.splitlines()}
     assert "medanno.errors" in modules
     assert "torch" not in modules
