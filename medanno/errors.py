@@ -4,9 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 FLAG_OWNERS = {"model": "the module", "data": "the DataModule", "trainer": "the Trainer"}
 IN_PYTHON = " In Python, "
+EXTRAS = {  # As in pyproject.toml: each extra's modules, with their requirements.
+    "bertscore": {"bert_score": "bert-score>=0.3.13"},
+    "codecs": {"imagecodecs": "imagecodecs>=2024.9.22", "tifffile": "tifffile>=2024.8"},
+    "lora": {"peft": "peft>=0.18"},
+    "open-clip": {"open_clip": "open-clip-torch>=3"},
+    "tokenizers": {"sacremoses": "sacremoses>=0.1", "sentencepiece": "sentencepiece>=0.2"},
+}
 
 
 class InputError(ValueError):
@@ -28,6 +36,10 @@ class InputError(ValueError):
 
 class ReportedElsewhere(InputError):
     """An input error that rank 0 has too, and prints."""
+
+
+class MissingExtra(InputError):
+    """The input may be sound, but an optional dependency is not installed."""
 
 
 def some_of(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
@@ -54,6 +66,13 @@ def require(condition: bool, message: str) -> None:
         raise InputError(message)
 
 
+def require_extra(extra: str, feature: str) -> None:
+    """Raises unless the extra is installed. The message names its packages, because medanno is not on PyPI."""
+    if not all(map(find_spec, EXTRAS[extra])):
+        packages = " ".join(f'"{requirement}"' for requirement in EXTRAS[extra].values())
+        raise MissingExtra(f"{feature} needs the extra `{extra}`. Install it with: pip install {packages}")
+
+
 @contextmanager
 def loading(what: str, remedy: str = "Check the name and the connection.") -> Iterator[None]:
     """Turns any failure to load a pretrained model into an InputError. Each model library raises its own kinds."""
@@ -62,6 +81,9 @@ def loading(what: str, remedy: str = "Check the name and the connection.") -> It
     except InputError:
         raise
     except Exception as error:
+        # Without sentencepiece, transformers says so, or knows no tokenizer, or takes the file for tiktoken's.
+        if re.search("sentencepiece|sacremoses|build an AutoTokenizer|tiktoken", str(error), re.IGNORECASE):
+            require_extra("tokenizers", what)
         if _is_offline(error):
             raise InputError(
                 f"{what} has not been downloaded, and this machine is offline or cannot reach the hub. On one that "

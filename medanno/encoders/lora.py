@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from medanno.errors import require_extra
+
 
 def lora_config(network: Any, rank: int) -> Any:
     """For every plain dense or convolutional layer but a language model's output."""
@@ -22,6 +24,7 @@ def lora_config(network: Any, rank: int) -> Any:
 
 def add_adapters(network: nn.Module, rank: int) -> None:
     """In place. The adapters start as the identity, alike on every rank, and are the only weights left to train."""
+    require_extra("lora", "A model with LoRA adapters")
     from peft import inject_adapter_in_model
 
     with torch.random.fork_rng(devices=[]):

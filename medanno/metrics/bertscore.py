@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from medanno.errors import loading
+from medanno.errors import loading, require_extra
 from medanno.hub import load_network
 from medanno.metrics.bootstrap import mean_with_interval
 from medanno.metrics.caption_text import Gold, references, text_2023
@@ -25,6 +25,7 @@ class BertScore:
     """
 
     def __init__(self, name: str, device: torch.device | str | None = None) -> None:
+        require_extra("bertscore", "BERTScore")
         from bert_score.utils import model2layers
         from transformers import AutoModel, AutoTokenizer
 

@@ -5,6 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
+from medanno.errors import require_extra
 from medanno.formats import limits
 
 PNG_START = b"\x89PNG\r\n\x1a\n"
@@ -38,6 +39,7 @@ def is_misread_by_pillow(image: Image.Image, content: bytes) -> bool:
 
 def read_deep(content: bytes, source: object) -> Image.Image:
     """A PNG, or a TIFF's first page, stretched to 8 bits. Its EXIF says how to turn it."""
+    require_extra("codecs", f"{source}: this kind of PNG or TIFF")
     if content.startswith(PNG_START):
         from imagecodecs import png_decode
 

@@ -12,7 +12,7 @@ import numpy as np
 import pydicom
 from PIL import Image
 from pydicom import uid
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_windowing, pixel_array
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_windowing
 
 from medanno.errors import InputError
 from medanno.formats import limits
@@ -64,7 +64,7 @@ def read_dicom(content: bytes, source: object) -> Image.Image:
             if dataset.Rows * dataset.Columns > limits.MAX_PIXELS:
                 raise limits.too_many_pixels(source)
             frame = int(dataset.get("NumberOfFrames") or 1) // 2
-            values = pixel_array(dataset, index=frame)
+            values = dicom_codecs.decoded(dataset, frame, source)
             cause = "its rescale, window or palette is damaged"
             return Image.fromarray(_shown(values, dataset, frame))
     except InputError:

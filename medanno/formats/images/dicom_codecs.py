@@ -5,8 +5,11 @@ Of pydicom's own plugins for those, pylibjpeg-libjpeg is under the GPL, and GDCM
 
 from typing import Any
 
+import numpy as np
 from pydicom import uid
-from pydicom.pixels import get_decoder
+from pydicom.pixels import get_decoder, pixel_array
+
+from medanno.errors import require_extra
 
 CODECS = {
     **dict.fromkeys([uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1], "jpeg8_decode"),
@@ -20,6 +23,17 @@ CODECS = {
 def register() -> None:
     for syntax in CODECS:
         get_decoder(syntax).add_plugin("medanno", (__name__, "decode_frame"))
+
+
+def decoded(dataset: Any, frame: int, source: object) -> np.ndarray:
+    """One frame's stored values. pydicom tries Pillow first, so most files need no extra."""
+    try:
+        return pixel_array(dataset, index=frame)
+    except RuntimeError:  # Each plugin failed.
+        if (syntax := dataset.file_meta.TransferSyntaxUID) not in CODECS:
+            raise
+    require_extra("codecs", f"{source}: its compression, {syntax.name},")  # Out here, it chains no quote of the header.
+    raise ValueError
 
 
 def is_available(syntax: str) -> bool:
