@@ -118,6 +118,7 @@ class FormPrediction:
 
     With `is_unsure`, a concept may fit but none reaches the threshold, and `annotations` holds the best candidate.
     `reading` is the English text that was searched for beside the question, if there is one.
+    `precedents` says, by concept, which earlier decisions speak for or against it.
     """
 
     id: str
@@ -128,6 +129,7 @@ class FormPrediction:
     is_calibrated: bool = False
     reading: str = ""
     is_unsure: bool = False
+    precedents: dict[str, str] = field(default_factory=dict)
 
     @property
     def concepts(self) -> list[str]:
@@ -138,7 +140,8 @@ class FormPrediction:
 
     @property
     def label(self) -> AnnotatedQuestion:
-        return AnnotatedQuestion(self.question, self.annotations, self.terminology)
+        remarks = dict.fromkeys(self.concepts, "unsure") if self.is_unsure else self.precedents
+        return AnnotatedQuestion(self.question, self.annotations, self.terminology, remarks)
 
     def details(self) -> list[dict[str, Any]]:
         """The candidates at the largest size, so also those that were not chosen."""

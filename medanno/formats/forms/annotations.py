@@ -54,19 +54,21 @@ def write_run(
     confirmed: Mapping[str, Collection[str]] | None = None,
     is_calibrated: bool = False,
 ) -> None:
-    """Two more columns say which scores are confidences and what a person has confirmed, where that applies.
+    """More columns hold confidences, what a person has confirmed, and remarks, where there are any.
 
     A question's confirmed concepts may map to their relations.
     """
     headings = [*RUN_HEADINGS, *["confidence"] * is_calibrated, *["confirmed"] * (confirmed is not None)]
+    has_remarks = any(question.remarks for question in run.values())
     rows: list[Sequence[object]] = []
-    for id_, (question, annotations, release) in run.items():
+    for id_, (question, annotations, release, remarks) in run.items():
         for rank, (concept_id, name, source, code, score) in enumerate(annotations or [Annotation(NO_CONCEPT)], 1):
             shown = "" if score is None else f"{score:.6f}"
             row = [*map(spreadsheet_text, (id_, concept_id, question, name, source, code)), shown]
             row += [str(rank) if annotations else "", spreadsheet_text(release), *[shown] * is_calibrated]
-            rows.append(row if confirmed is None else [*row, _verdict(concept_id, confirmed.get(id_, ()))])
-    write_table(path, headings, rows)
+            row += [] if confirmed is None else [_verdict(concept_id, confirmed.get(id_, ()))]
+            rows.append([*row, *[spreadsheet_text(remarks.get(concept_id, ""))] * has_remarks])
+    write_table(path, [*headings, *["remark"] * has_remarks], rows)
 
 
 def _verdict(concept_id: str, confirmed: Collection[str]) -> str:

@@ -28,6 +28,7 @@ class AnnotatedQuestion(NamedTuple):
     text: str
     annotations: Sequence[Annotation]  # Best first. None at all is "no match".
     terminology: str = ""  # Its release.
+    remarks: Mapping[str, str] = {}  # By concept.
 
 
 class Asked(NamedTuple):

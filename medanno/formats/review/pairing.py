@@ -13,6 +13,7 @@ from medanno.formats.review.decisions import Review
 from medanno.formats.review.sheet import NOT_IN_RUN, REMOVED, REWORDED
 
 T = TypeVar("T")
+K = TypeVar("K")
 Meaning = tuple[str, str, str]
 """A question's wording, section and parent."""
 
@@ -214,7 +215,7 @@ def _with_previous(items: Sequence[T], meaning: Callable[[T], Hashable]) -> Mapp
     return dict(zip(items, zip(meanings, ["start", *meanings], strict=False), strict=True))
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

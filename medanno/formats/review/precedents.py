@@ -52,8 +52,13 @@ class Precedents:
         self.names: dict[str, Annotation] = {}
         self.by_wording: dict[str, list[Precedent]] = defaultdict(list)
         self.by_decision: dict[CodedQuestion, Precedent] = {}
+        decisions = list(decisions)
+        settled = {
+            (own.text, own.section, own.parent) for own, _ in decisions if own.confirmed and not own.is_superseded
+        }
         for decision, source in decisions:
-            if decision.confirmed or decision.rejected:
+            is_decided_again = decision.is_superseded and (decision.text, decision.section, decision.parent) in settled
+            if (decision.confirmed or decision.rejected) and not is_decided_again:
                 context = context_of(decision.section, decision.parent)
                 wording = CONTEXT_SEPARATOR.join(filter(None, [context, decision.text]))
                 place = f'{source}{decision.field} ("{wording}")'

@@ -22,7 +22,7 @@ class OmopConcept(NamedTuple):
 def omop_concepts(path: Path, wanted: Collection[str]) -> dict[str, OmopConcept]:
     """By the wanted id, which is ours or has the form OMOP:NUMBER."""
     columns = {column: OMOP_COLUMNS[column] for column in (*OMOP_REQUIRED, "standard")}
-    codes, found = {bare_code(id_) for id_ in wanted}, {}
+    codes, found = {bare_code(id_) for id_ in wanted}, dict[str, OmopConcept]()
     for _, (number, _, vocabulary, code, standard) in table_rows(path, columns, OMOP_REQUIRED):
         if number in codes or code in codes or code in wanted:
             ours = concept_id_in(vocabulary, code) or f"OMOP:{number}"
@@ -40,7 +40,8 @@ def related(path: Path, wanted: Collection[str], kinds: Collection[str]) -> dict
     links = [
         (ids[a], kind, f"OMOP:{b}") for _, (a, b, kind, invalid) in rows if a in ids and kind in kinds and not invalid
     ]
-    targets, found = omop_concepts(path, {target for _, _, target in links}), defaultdict(list)
+    targets = omop_concepts(path, {target for _, _, target in links})
+    found: dict[str, list[tuple[str, OmopConcept]]] = defaultdict(list)
     for id_, kind, target in links:
         found[id_] += [(kind, targets[target])] if target in targets else []
     return found
