@@ -17,11 +17,13 @@ from tests.stored.make import make_inputs
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory, request):
-    """No test touches the user's cache or W&B account. One thread is the fastest for tiny models."""
+    """No test touches the user's cache or W&B account, or fetches Ding. One thread is the fastest for tiny models."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_"))]:
             patch.delenv(name)
         patch.setenv("MEDANNO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        (ding := tmp_path_factory.mktemp("ding") / "de-en").write_text("Klinke {f} :: latch\n")
+        patch.setenv("MEDANNO_DING", str(ding))
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("OMP_NUM_THREADS", "1")
         if request.config.getoption("markexpr") != "gpu":

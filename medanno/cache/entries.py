@@ -37,6 +37,7 @@ KINDS = {
     "images": Layout((HEX,), r"images\.bin"),
     "terminologies": Layout((f"{HEX}|digests",), rf"[\w.-]+\.np[yz]|{MANIFEST}|{HEX}{HEX}"),
     "translations": Layout((r"[\w%-]+", r"[\w%-]+"), rf"{HEX}\.json"),
+    "dictionaries": Layout(("ding",), r"de-en\.txt"),
     "memos": Layout((r"[a-z]+",), rf"{HEX}\.json"),
     "artifacts": Layout((HEX,), r"model\.ckpt"),
 }

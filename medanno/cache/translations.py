@@ -23,7 +23,10 @@ Batches = Iterable[dict[str, str]]
 def cached_translations(
     translator: str, language: str, texts: Sequence[str], translate: Callable[[Sequence[str]], Batches]
 ) -> dict[str, str]:
-    """Calls `translate` on the texts that are new, and stores each batch before it asks for the next."""
+    """Calls `translate` on the texts that are new, and stores each batch before it asks for the next.
+
+    A text that `translate` leaves out is left out here too.
+    """
     folder = cache_root() / f"translations-v{CACHE_FORMAT}" / _folder_name(translator) / _folder_name(language)
     note_use(folder)
     stored = _read(folder)
@@ -35,7 +38,7 @@ def cached_translations(
                 new = {_digest(text): translation for text, translation in batch.items()}
                 write_text(folder / f"{uuid.uuid4().hex}.json", json.dumps(new))
                 stored |= new
-    return {text: stored[_digest(text)] for text in texts}
+    return {text: stored[_digest(text)] for text in texts if _digest(text) in stored}
 
 
 def _locked(folder: Path) -> ExitStack:

@@ -7,7 +7,7 @@ medanno cache prune --max_size 20G       # or all but the latest used that fit
 medanno cache prune --kind pixels        # or all of a kind. With one of the above, only those of that kind
 medanno cache prune --all                # or everything
 
-Translations and W&B artifacts go only if --kind names them. What a running job uses is kept.
+Translations, dictionaries and W&B artifacts go only if --kind names them. What a running job uses is kept.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from medanno.errors import InputError, require
 from medanno.progress import note
 
 UNITS = "BKMGT"
-ONLY_IF_NAMED = ("translations", "artifacts")  # They cost money, or a connection that compute nodes may lack.
+ONLY_IF_NAMED = ("translations", "dictionaries", "artifacts")  # They cost money, or a connection that nodes may lack.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--older_than", type=float, metavar="DAYS", help="prune what was not used for so long")
     parser.add_argument("--max_size", metavar="SIZE", help="prune down to this size, such as 500M or 20G")
-    parser.add_argument("--all", action="store_true", help="prune everything but translations and artifacts")
+    parser.add_argument("--all", action="store_true", help="prune all but translations, dictionaries and artifacts")
     parser.add_argument("--dry_run", action="store_true", help="only say what prune would remove")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 

@@ -15,6 +15,11 @@ class Translator(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether it sends the texts to another machine."""
+        return False
+
     def translate(self, texts: Sequence[str], source_language: str | None = None) -> list[str]:
         """English for each text. English and blank texts come back as they are."""
         language = language_tag(source_language or "")

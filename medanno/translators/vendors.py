@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from medanno.formats.languages import base_language
-from medanno.translators.cloud import CloudTranslator, Fault, Request
+from medanno.translators.cloud import Fault, Request, Vendor
 
 ENVELOPE_BYTES = 200  # Room for the JSON around the texts.
 # A resource's own address serves all of Azure's AI services, each below a path of its own.
@@ -15,7 +15,7 @@ AZURE_RESOURCE = re.compile(r"(?i)https?://[^/]+\.(cognitiveservices|services\.a
 TRADITIONAL_CHINESE = ("zh-hant", "zh-tw", "zh-hk", "zh-mo")
 
 
-class DeepL(CloudTranslator):
+class DeepL(Vendor):
     key_variable, url_variable = "DEEPL_AUTH_KEY", "DEEPL_SERVER_URL"
     max_texts, max_size = 50, 128 * 1024 - ENVELOPE_BYTES
 
@@ -40,7 +40,7 @@ class DeepL(CloudTranslator):
         return _json_bytes(text)
 
 
-class Google(CloudTranslator):
+class Google(Vendor):
     key_variable, url_variable = "GOOGLE_TRANSLATE_API_KEY", "GOOGLE_TRANSLATE_URL"
     max_texts, max_size = 128, 100_000 - ENVELOPE_BYTES
 
@@ -69,7 +69,7 @@ class Google(CloudTranslator):
         return _json_bytes(text)
 
 
-class Microsoft(CloudTranslator):
+class Microsoft(Vendor):
     key_variable, url_variable = "AZURE_TRANSLATOR_KEY", "AZURE_TRANSLATOR_ENDPOINT"
     # A request may hold 50,000 characters, but the free tier answers 429 to more than about 33,000 in a minute.
     max_texts, max_size = 1000, 30_000
