@@ -1,5 +1,6 @@
 """A sequence-to-sequence model on this machine."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,11 @@ from medanno.translators.base import Translator
 
 BATCH_SIZE = 16
 MAX_TOKENS = 512
+# Sentence splitters cut "Syst. Blutdruck" and "28. SSW". Here a full stop must follow a word of four letters that is
+# the third or a later one, and two more words must follow it.
+SENTENCE = re.compile(
+    r"\S.*?(?:[?!؟](?=\s)|[。？！]|\s\S+\s\S*[^\W\d]{4}\)?\.(?=\s+[^\sa-zß-ÿа-яα-ω]\S*\s+\S)|$)", re.DOTALL
+)
 OPUS = "Helsinki-NLP/opus-mt-"
 OPUS_GROUPS = {  # For languages that have no opus-mt-xx-en of their own.
     "ROMANCE": "pt ro",
@@ -52,7 +58,11 @@ class Seq2Seq(Translator):
 
     def _translations(self, texts: Sequence[str], language: str) -> dict[str, str]:
         name = self.model_name(language)
-        return cached_translations(_fingerprint(name), language, texts, lambda new: self._generate(name, new))
+        # opus-mt learnt from single sentences, and drops some of a longer text. The cache holds sentences too.
+        parts = {text: SENTENCE.findall(text) for text in texts}
+        sentences = list(dict.fromkeys(sentence for own in parts.values() for sentence in own))
+        english = cached_translations(_fingerprint(name), language, sentences, lambda new: self._generate(name, new))
+        return {text: " ".join(english[sentence] for sentence in own) for text, own in parts.items()}
 
     def _generate(self, name: str, texts: Sequence[str]) -> Batches:
         tokenizer = _load("AutoTokenizer", name)

@@ -6,6 +6,7 @@ import sentencepiece
 import torch
 from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 
+from medanno.cache.translations import cached_translations
 from medanno.errors import InputError
 from medanno.formats.digests import content_digest
 from medanno.translators import load_translator, seq2seq
@@ -58,6 +59,26 @@ def test_a_model_translates_in_batches_as_it_does_one_by_one(tmp_path, monkeypat
     assert translator.translate(TEXTS, "de") == second
     monkeypatch.setattr(seq2seq, "_load", lambda *_: pytest.fail("Cached texts need no model."))
     assert translator.translate(TEXTS[::-1], "de") == second[::-1]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Haben Sie Schmerzen, z. B. im Rücken bzw. Nacken?", "Wenn ja, seit wann?"],
+        ["Ich bin müde.", "Ich schlafe schlecht.", "Bitte ggf. Dr. Meier fragen"],
+        ["1. Blutungen vor der 28. SSW (ca. 2.5 ml)"],
+        ["Syst. Blutdruck in Ruhe"],
+        ["V.a. Pneumonie li. Unterlappen"],
+        ["Höchste gemessene Temp. in der Nacht"],
+        ["您头痛吗？", "请说明。"],
+    ],
+)
+def test_a_text_is_translated_sentence_by_sentence(sentences, monkeypatch):
+    text = " ".join(sentences)
+    if len(sentences) > 1:  # What an earlier release made of the whole text is not served.
+        cached_translations("owner/model", "de", [text], lambda _: [{text: "Only the last sentence."}])
+    monkeypatch.setattr(seq2seq.Seq2Seq, "_generate", lambda _, name, texts: [{own: f"<{own}>" for own in texts}])
+    assert seq2seq.Seq2Seq("owner/model").translate([text], "de") == [" ".join(f"<{own}>" for own in sentences)]
 
 
 def test_a_folders_digest_covers_its_subfolders_but_not_hidden_ones(tmp_path):
