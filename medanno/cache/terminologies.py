@@ -5,11 +5,13 @@ Its distinct texts are sorted, and each has a run of entries: the concepts that 
 
 import hashlib
 import json
+import logging
+import os
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import islice
-from operator import itemgetter
+from itertools import groupby, islice, starmap, zip_longest
+from operator import eq, itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +23,15 @@ from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
 from medanno.formats.digests import content_digest
 from medanno.formats.terminologies.files import neighbours_read, read_names, release, terminology_format
+from medanno.formats.terminologies.loinc import variant_language
 from medanno.formats.terminologies.names import Name, TerminologyFilters
+from medanno.formats.text import STATED_ENCODING
 
 STORE_FORMAT = 1
+READERS_VERSION = 2  # Raise it whenever a reader makes other names of some file.
 MANIFEST = "terminology.json"
 ENTRY_FIELDS = ("concept_id", "source", "code", "group")
+logger = logging.getLogger(__name__)
 
 
 class DamagedStore(InputError):
@@ -43,6 +49,7 @@ class Terminology:
         try:
             self.manifest = json.loads((folder / MANIFEST).read_bytes())
             require(self.manifest["format_version"] <= STORE_FORMAT, f"{folder}: is from a newer medanno. Upgrade.")
+            self.warnings: list[str] = self.manifest.pop("warnings", [])  # Those of reading its files.
             self.texts = Strings(folder / "texts")
             self._fields = {field: Strings(folder / field) for field in ENTRY_FIELDS}
             self._first_entries = mapped_offsets(folder / "first_entries.npy", len(self._fields["concept_id"]))
@@ -85,43 +92,72 @@ def open_terminology(paths: Sequence[Path], filters: TerminologyFilters, cache: 
     kinds = list(map(terminology_format, paths))
     others = [_file_digest(file) for pair in zip(paths, kinds, strict=True) for file in neighbours_read(*pair, filters)]
     others += [kind for kind in kinds if kind in ("omop", "rf2")]  # A cache may hold them, read as plain tables.
-    folder = root / hashlib.sha256(json.dumps([digests, others, filters.as_stored()]).encode()).hexdigest()[:32]
+    key = [digests, others, filters.as_stored()]
+    folder = root / _folder_name([*key, READERS_VERSION, STATED_ENCODING.get(), list(map(variant_language, paths))])
     files = [{"name": p.name, "release": release(p), "sha256": d} for p, d in zip(paths, digests, strict=True)]
     try:
         terminology = Terminology(folder)
     except DamagedStore:  # Or not there yet.
         _remove_unchecked(folder)
-        write_store(folder, read_names(paths, filters))
-        write_manifest(folder, files, filters)
+        warnings: list[str] = []
+        if not _take_over(root / _folder_name(key), folder, read_names(paths, filters, warnings.append)):
+            write_store(folder, read_names(paths, filters, warnings.append))
+        write_manifest(folder, files, filters, list(dict.fromkeys(warnings)))
         terminology = Terminology(folder)
     terminology.manifest["files"] = files  # The same bytes may have had another name or release when they were read.
     terminology.paths = paths
+    for warning in terminology.warnings:
+        logger.warning(warning)
     return terminology
 
 
 def write_store(folder: Path, names: Iterable[Name]) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
-    first_entries, last = array("q"), ("\0", "")
+    first_entries, last = array("q"), "\0"
     with ExitStack() as stack:
         spools = (string_spool(folder / part, folder.parent) for part in ("texts", *ENTRY_FIELDS))
         texts, *fields = map(stack.enter_context, spools)
-        for id_, text, *details in sorted_on_disk(map(tuple, names), itemgetter(1, 0), folder.parent):
-            if text != last[0]:
+        for id_, text, *details in _entries(names, folder.parent):
+            if text != last:
                 first_entries.append(len(fields[0]))
                 texts.append(text)
-            if (text, id_) != last:
-                for field, value in zip(fields, (id_, *details), strict=True):
-                    field.append(value)
-            last = text, id_
+            for field, value in zip(fields, (id_, *details), strict=True):
+                field.append(value)
+            last = text
         first_entries.append(len(fields[0]))
     save_array(folder / "first_entries.npy", np.frombuffer(first_entries, np.int64))
 
 
-def write_manifest(folder: Path, files: list[dict[str, str]], filters: TerminologyFilters) -> None:
+def write_manifest(
+    folder: Path, files: list[dict[str, str]], filters: TerminologyFilters, warnings: Sequence[str] = ()
+) -> None:
     """Comes last, and marks the store as whole."""
-    write_text(
-        folder / MANIFEST, json.dumps({"format_version": STORE_FORMAT, "files": files, "filters": filters.as_stored()})
-    )
+    manifest = {"format_version": STORE_FORMAT, "files": files, "filters": filters.as_stored(), "warnings": warnings}
+    write_text(folder / MANIFEST, json.dumps(manifest))
+
+
+def _folder_name(key: object) -> str:
+    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+
+
+def _entries(names: Iterable[Name], scratch: Path) -> Iterator[tuple[str, ...]]:
+    """In a store's order, with the first of each text and id."""
+    order = itemgetter(1, 0)
+    return (next(same) for _, same in groupby(sorted_on_disk(map(tuple, names), order, scratch), order))
+
+
+def _take_over(earlier: Path, folder: Path, names: Iterable[Name]) -> bool:
+    """Links the arrays and indexes of a store that earlier readers made, if it has exactly these names."""
+    try:
+        held = (name for _, name in Terminology(earlier).all_names())
+        if not all(starmap(eq, zip_longest(held, _entries(names, folder.parent)))):
+            return False
+        folder.mkdir(exist_ok=True)
+        for path in earlier.glob("*.npy"):
+            os.link(path, folder / path.name)
+    except (DamagedStore, OSError):
+        return False
+    return True
 
 
 def _remove_unchecked(folder: Path) -> None:

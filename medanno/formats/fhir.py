@@ -1,6 +1,7 @@
 """FHIR resources as JSON, alone or in a Bundle."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from medanno.formats.limits import MAX_NESTING, too_deep
 from medanno.formats.text import decode
 
 Json = dict[str, Any]
+QUESTIONNAIRE = re.compile(r'"resourceType"\s*:\s*"Questionnaire"|"linkId"\s*:')  # What shows one in a file's start.
 
 
 def resources_in(path: Path, kinds: Collection[str]) -> list[Json]:
@@ -43,6 +45,14 @@ def elements(node: Json, key: str) -> list[Json]:
     """The list under that key. Converters from XML write a list of one as the element itself."""
     value = node.get(key) or []
     return [value] if isinstance(value, dict) else value
+
+
+def nested_concepts(node: Json, key: str, system: str) -> Iterator[tuple[str, Json]]:
+    """The concepts under that key at any depth, each with the URL of its code system."""
+    for child in elements(node, key):
+        if "code" in child:
+            yield child.get("system", system).partition("|")[0], child
+        yield from nested_concepts(child, key, system)
 
 
 def _parse(path: Path) -> Json:

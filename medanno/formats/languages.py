@@ -10,11 +10,12 @@ from medanno.errors import did_you_mean
 
 @cache
 def language_tag(written: str) -> str:
-    """Lower-case BCP 47, such as `pt-br`. What is no tag, such as `German`, is only put in lower case."""
-    written = written.strip().lower()
+    """Lower-case BCP 47, such as `pt-br`, for a tag or a language's name. All else is only put in lower case."""
+    if not (written := written.strip().lower()):
+        return ""
     try:
-        return langcodes.standardize_tag(written).lower() if written else ""
-    except ValueError:
+        return langcodes.standardize_tag(written if is_language(written) else langcodes.find(written)).lower()
+    except (ValueError, LookupError):
         return written
 
 
@@ -22,6 +23,7 @@ def base_language(tag: str) -> str:
     return language_tag(tag).partition("-")[0]
 
 
+@cache
 def is_language(tag: str) -> bool:
     return langcodes.tag_is_valid(tag)
 

@@ -274,7 +274,7 @@ def test_real_german_questions(name, count):
 
 @pytest.mark.parametrize(
     ("options", "hint"),
-    [({"language": "german"}, "de"), ({"language": "ptbr"}, "pt-br"), ({"text_column": "txet_en"}, "text_en")],
+    [({"language": "germn"}, "de"), ({"language": "ptbr"}, "pt-br"), ({"text_column": "txet_en"}, "text_en")],
 )
 def test_a_mistyped_language_or_column_suggests_the_nearest(file, options, hint):
     path = file("q.csv", "question_id,language,text,text_en\n1,de,Alter,Age\n2,pt-BR,Idade,Age\n")

@@ -58,10 +58,10 @@ def test_quotes_in_captions_survive(content, tmp_path):
     assert read_captions(path) == {"a": '"Bat wing" sign, café', "b": '5" mass'}
 
 
-def test_a_stray_quote_does_not_swallow_the_next_row(tmp_path, capsys):
+def test_a_stray_quote_does_not_swallow_the_next_row(tmp_path):
     (path := tmp_path / "captions.txt").write_text('a\t"open\nb\tclosed"\n')
-    assert read_captions(path) == {"a": '"open', "b": 'closed"'}
-    assert "line 1: a quote seems to span rows" in capsys.readouterr().err
+    with pytest.raises(InputError, match="line 1: a quote seems to span rows"):
+        read_captions(path)
 
 
 @pytest.mark.parametrize(

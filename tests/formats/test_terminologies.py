@@ -195,9 +195,9 @@ def test_several_files_and_a_preset_that_only_narrows_umls(file):
     assert found == ["Itch", 'Itch "mild"', "Body height", "height"]
 
 
-def test_a_mistyped_source_among_others_is_reported(file, caplog):
-    assert names(file("MRCONSO.RRF", MRCONSO), sources=("MSH", "NIC")) == ["Pruritus"]
-    assert "No name comes from NIC" in caplog.text
+def test_a_mistyped_source_among_others_is_refused(file):
+    with pytest.raises(InputError, match="No name comes from NIC"):
+        names(file("MRCONSO.RRF", MRCONSO), sources=("MSH", "NIC"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -333,7 +333,7 @@ def test_a_table_of_ids_and_names_needs_no_header(tmp_path):
     ("header", "filters", "hint"),
     [
         ("concept_id,nmae,source,language", {}, "name where the file has nmae"),
-        ("concept_id,name,source,language", {"languages": ("english",)}, "en"),
+        ("concept_id,name,source,language", {"languages": ("englsh",)}, "en"),
         ("concept_id,name,source,language", {"sources": ("cdsic",)}, "CDISC"),
     ],
 )

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from medanno.errors import require
+from medanno.errors import require, some_of
 from medanno.formats.exports.changes import Change, Code
 from medanno.formats.exports.document import Document, Edit, open_document, space_before
 from medanno.formats.forms.coded import NARROWER, PART
-from medanno.formats.forms.fhir import link_id, option_key
+from medanno.formats.forms.fhir import form_keys, link_id, option_key
 from medanno.formats.forms.marks import FHIR_MARK, FHIR_OPTION_CODE
 from medanno.formats.forms.options import option_id
+from medanno.progress import warn
 
 BETWEEN = re.compile(r"[\s,:\ufeff]*")
 EXTRACT = "http://hl7.org/fhir/uv/sdc/StructureDefinition/sdc-questionnaire-observationExtract"
@@ -31,17 +32,22 @@ class Member(NamedTuple):
 
 def coded_fhir(path: Path, changes: Mapping[str, Change]) -> bytes:
     document = open_document(path)
-    edits = []
-    for item in _questions(document.text, document.text.index("{"), in_form=False):
+    text, edits, left = document.text, [], dict(changes)
+    forms = list(_questionnaires(text, text.index("{")))
+    keys = form_keys([{key: member.value for key, member in form.items()} for form in forms])
+    for key, item in ((key, item) for key, form in zip(keys, forms, strict=True) for item in _questions(text, form)):
         field = link_id(item["linkId"].value)
-        if change := changes.get(field):
-            edits += _edits(document, item, item["linkId"], change)
-        options = [*_elements(document.text, item.get("answerOption")), *_elements(document.text, item.get("option"))]
+        fields = (f"{key}/{field}", field)  # The first, where a Bundle's Questionnaires share linkIds.
+        for id_ in left.keys() & fields:
+            edits += _edits(document, item, item["linkId"], left.pop(id_))
+        options = [*_elements(text, item.get("answerOption")), *_elements(text, item.get("option"))]
         for position, option in enumerate(options, 1):
-            if change := changes.get(option_id(field, option_key(option.value, position))):
-                members = {member.key: member for member in _members(document.text, option.value_start)}
+            for id_ in left.keys() & {option_id(own, option_key(option.value, position)) for own in fields}:
+                members = {member.key: member for member in _members(text, option.value_start)}
                 value = next(member for key, member in members.items() if key.startswith("value"))
-                edits += _edits(document, members, value, change, is_option=True)
+                edits += _edits(document, members, value, left.pop(id_), is_option=True)
+    if unwritten := [id_ for id_, change in left.items() if change.codes]:
+        warn(f"{path}: a ValueSet's options get no codes: {some_of(unwritten)}. Without --into, SSSOM has them.")
     return document.edited(edits)
 
 
@@ -67,15 +73,21 @@ def _elements(text: str, member: Member | None) -> list[Member]:
     return _members(text, member.value_start) if isinstance(member.value, list) else [member]
 
 
-def _questions(text: str, start: int, in_form: bool) -> Iterator[dict[str, Member]]:
+def _questionnaires(text: str, start: int) -> Iterator[dict[str, Member]]:
     node = {member.key: member for member in _members(text, start)}
-    in_form = in_form or ("resourceType" in node and node["resourceType"].value == "Questionnaire")
-    kind = str(node["type"].value).strip().lower() if "type" in node else ""
-    if in_form and "linkId" in node and kind not in ("group", "display"):
+    if "resourceType" in node and node["resourceType"].value == "Questionnaire":
         yield node
-    for key in ["item"] if in_form else ["entry", "resource"]:
-        for child in _elements(text, node.get(key)):
-            yield from _questions(text, child.value_start, in_form)
+    for child in (*_elements(text, node.get("entry")), *_elements(text, node.get("resource"))):
+        yield from _questionnaires(text, child.value_start)
+
+
+def _questions(text: str, parent: dict[str, Member]) -> Iterator[dict[str, Member]]:
+    for child in _elements(text, parent.get("item")):
+        node = {member.key: member for member in _members(text, child.value_start)}
+        kind = str(node["type"].value).strip().lower() if "type" in node else ""
+        if "linkId" in node and kind not in ("group", "display"):
+            yield node
+        yield from _questions(text, node)
 
 
 def _edits(

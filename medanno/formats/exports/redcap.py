@@ -26,6 +26,10 @@ Changes = dict[str, Change]
 def coded_redcap(path: Path, changes: Mapping[str, Change]) -> bytes:
     """A dictionary that lacks the column gets it."""
     table = read_table(path, REDCAP_COLUMNS, REDCAP_REQUIRED)
+    require(
+        table.row_word == "line",
+        f"{path}: is JSON or Parquet. Export into the dictionary as CSV, which REDCap imports.",
+    )
     column = table.positions.get("annotation", max([len(table.headings), *(len(row.cells) for row in table.rows)]))
     by_field: dict[str, Changes] = defaultdict(dict)
     fields = {table.cell(row, "id") for row in table.rows}

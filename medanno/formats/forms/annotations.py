@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from medanno.errors import InputError, require, some_of
+from medanno.formats.archives import read_unpacked
 from medanno.formats.forms.coded import NO_CONCEPT, RELATIONS, AnnotatedQuestion, Annotation, CodedQuestion, fingerprint
 from medanno.formats.review.decisions import read_review
 from medanno.formats.review.sheet import is_review_sheet, unguarded
+from medanno.formats.tables.ids import restored_id
 from medanno.formats.tables.table import (
     Row,
     Table,
@@ -20,12 +22,14 @@ from medanno.formats.tables.table import (
     spreadsheet_text,
     write_table,
 )
+from medanno.formats.text import decode
 from medanno.progress import warn_once
 
 RUN_HEADINGS = ("question_id", "concept_id", "question", "name", "source", "code", "score", "rank", "terminology")
 ANNOTATION_COLUMNS = {heading: (heading,) for heading in (*RUN_HEADINGS, "confidence", "confirmed")} | {
     "concept_id": ("concept_id", "concept_ids", "concept", "CUI", "CUIs")
 }
+EMPTY_CELLS = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
 ANNOTATION_REQUIRED = ("question_id", "concept_id")
 
 
@@ -87,6 +91,7 @@ def _read_plain(path: Path) -> list[CodedQuestion]:
         if any(row.cells[len(table.headings) :]):
             raise InputError(f"{table.place(row)}: more cells than headings. Give each concept a row of its own.")
         rows.setdefault(id_, []).append(row)
+    _require_meant_ids(table)
     return [_coded(table, id_, own) for id_, own in rows.items()]
 
 
@@ -118,7 +123,26 @@ def _coded(table: Table, id_: str, rows: Sequence[Row]) -> CodedQuestion:
 
 
 def _ids(table: Table, row: Row) -> list[str]:
-    return [id_ for part in table.cell(row, "concept_id").split(";") if (id_ := part.strip())]
+    return [restored_id(id_, table, row) for part in table.cell(row, "concept_id").split(";") if (id_ := part.strip())]
+
+
+def _require_meant_ids(table: Table) -> None:
+    """Raises for ids that may be empty cells or whole numbers, as R and pandas write them. Our own have names."""
+    for row in table.rows:
+        if (id_ := table.cell(row, "concept_id")) in EMPTY_CELLS and table.delimiter and not table.cell(row, "name"):
+            require(
+                f'"{id_}"' in decode(read_unpacked(table.path), table.path),
+                f"{table.place(row)}: {id_} may be an empty cell, or a concept. Empty it, or put it in double quotes.",
+            )
+    cells = [_ids(table, row) for row in table.rows]
+    ids = [id_ for own in cells for id_ in own]
+    if not all(cells) and all(re.fullmatch(r"\d+\.0", id_) for id_ in ids):
+        short = [id_ for id_ in ids if len(id_) < len("250.0")]  # That is an ICD-9 code.
+        require(
+            not short,
+            f"{table.path}: has only ids such as {some_of(short, 3)}, as pandas writes whole numbers beside an "
+            "empty cell. Save them without the .0, as astype('Int64') does.",
+        )
 
 
 def _ranked(table: Table, rows: Sequence[Row]) -> list[Annotation]:

@@ -2,14 +2,14 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from medanno.errors import InputError, did_you_mean
-from medanno.formats.fhir import Json, elements, laid_out_as, resources_in
+from medanno.formats.fhir import Json, elements, laid_out_as, nested_concepts, resources_in
 from medanno.formats.forms.coded import Annotation
-from medanno.formats.forms.items import Contents, Item, Option, Texts, one_line, wording
+from medanno.formats.forms.items import Contents, Item, Option, Texts, of_all_forms, one_line, wording
 from medanno.formats.forms.marks import FHIR_MARK, FHIR_OPTION_CODE
 from medanno.formats.languages import language_tag
 from medanno.formats.terminologies.code_systems import BY_URI, concept_id_of
@@ -24,8 +24,18 @@ def read_fhir(path: Path) -> Contents:
     counts = Counter(items=0, choice=0, coded=0)
     with laid_out_as("Questionnaire", path):
         forms = resources_in(path, ["Questionnaire"])
-        items = [item for form in forms for item in _walk(form, form, _outermost(form, path), counts)]
-    return Contents(items, dict(counts))
+        beside = [own for own in resources_in(path, ["Questionnaire", "ValueSet"]) if own["resourceType"] == "ValueSet"]
+        forms = [form | {"contained": elements(form, "contained") + beside} for form in forms]
+        items = [list(_walk(form, form, _outermost(form, path), counts)) for form in forms]
+    return Contents(of_all_forms(dict(zip(form_keys(forms), items, strict=True))), dict(counts))
+
+
+def form_keys(forms: Sequence[Json]) -> list[str]:
+    """What tells a Bundle's Questionnaires apart: their ids, else their names, else their positions."""
+    for key in ("id", "name"):
+        if all(keys := [link_id(form.get(key) or "") for form in forms]) and len(set(keys)) == len(keys):
+            return keys
+    return [str(position) for position in range(1, len(forms) + 1)]
 
 
 def link_id(written: object) -> str:
@@ -88,13 +98,28 @@ def _options(form: Json, item: Json, language: str) -> Iterator[Option]:
                 isinstance(value, dict) and str(value.get("system")) in BY_URI
             )  # Else it is the form's own value.
             yield Option(option_key(option, position), texts, _codes([*[value] * is_known, *added]))
+    # STU3 has options.reference.
+    named = str(item.get("answerValueSet") or "".join(own.get("reference", "") for own in elements(item, "options")))
     for value_set in elements(form, "contained"):
-        if item.get("answerValueSet") == f"#{value_set.get('id')}":
-            listed = [
-                c for part in elements(value_set.get("compose", {}), "include") for c in elements(part, "concept")
-            ]
-            for concept in elements(value_set.get("expansion", {}), "contains") or listed:
-                yield Option(link_id(concept.get("code", "")), _texts(concept, "display", language))
+        if named.partition("|")[0] in (
+            f"#{value_set.get('id')}",
+            f"ValueSet/{value_set.get('id')}",
+            value_set.get("url"),
+        ):
+            yield from _listed_options(value_set, language_tag(value_set.get("language") or language))
+            return
+
+
+def _listed_options(value_set: Json, language: str) -> Iterator[Option]:
+    parts = elements(value_set.get("compose", {}), "include")
+    listed = [pair for part in parts for pair in nested_concepts(part, "concept", part.get("system", ""))]
+    for system, concept in list(nested_concepts(value_set.get("expansion", {}), "contains", "")) or listed:
+        texts = _texts(concept, "display", language)
+        for other in elements(concept, "designation"):
+            if (tag := language_tag(other.get("language") or language)) not in texts:
+                texts |= wording(other.get("value") or "", tag)
+        if not concept.get("abstract"):
+            yield Option(link_id(concept["code"]), texts, _codes([concept | {"system": system}] * (system in BY_URI)))
 
 
 def _texts(node: Json, key: str, language: str) -> Texts:

@@ -1,7 +1,8 @@
 """What each format's reader gives: a form's questions in all of its languages."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from medanno.formats.forms.coded import Annotation
@@ -35,6 +36,17 @@ class Item:
 class Contents(NamedTuple):
     items: list[Item]
     counts: dict[str, int]  # What only this format has, for `medanno check`.
+
+
+def of_all_forms(forms: Mapping[str, Sequence[Item]]) -> list[Item]:
+    """The items of a file's forms. Where those share ids, each gets its form's key in front."""
+    ids = [id_ for items in forms.values() for id_ in {item.id for item in items}]
+    is_shared = len(set(ids)) < len(ids)
+    return [
+        replace(item, id=f"{key}/{item.id}") if is_shared and item.id else item
+        for key, items in forms.items()
+        for item in items
+    ]
 
 
 def one_line(text: str) -> str:

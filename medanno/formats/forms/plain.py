@@ -1,28 +1,30 @@
 """Forms without a standard: a table with a `text` column, or a question a line."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from medanno.errors import InputError, did_you_mean, require, some_of
 from medanno.formats.archives import read_unpacked
 from medanno.formats.forms.dictionaries import is_dictionary, read_dictionary
-from medanno.formats.forms.items import Contents, Item, Option, wording
-from medanno.formats.languages import language_tag
+from medanno.formats.forms.items import Contents, Item, Option, of_all_forms, wording
+from medanno.formats.languages import is_language, language_tag
 from medanno.formats.preview import preview
-from medanno.formats.tables.table import Row, Table, nearest_heading, plain_heading, read_table
+from medanno.formats.tables.table import Row, Table, nearest_heading, plain_heading, read_table, sheet_tables
 from medanno.formats.text import decode
 from medanno.progress import warn_once
 
 QUESTION_COLUMNS = {
     "text": ("text", "question_text", "question"),
     "id": ("question_id", "id", "item_id"),
-    "language": ("language", "lang"),
+    "language": ("language", "lang", "language_code", "locale"),
     "form": ("form", "form_name", "form_id"),
     "section": ("section",),
     "parent": ("parent",),
     "options": ("options", "answer_options"),
 }
+ID_HEADING = re.compile(r"(?i)(\b|_)(id|no|nr|number|item)\.?$|^#$")
 # "q1<tab>…" or "q1,…", but neither "1.<tab>…" nor "Nausea, vomiting".
 LEADING_ID = re.compile(r"[^\s,;|]*[^\s.)] *[\t|]|[^\s,;|]*[\d_][^\s,;|]*[,;]|\S+\.(?i:png|jpe?g|dcm|tiff?)(\s|$)")
 
@@ -32,24 +34,45 @@ def read_question_table(path: Path, text_column: str | None = None, id_column: s
     columns = QUESTION_COLUMNS | {column: (heading,) for column, heading in named.items() if heading}
     if is_dictionary(preview(path)):
         return read_dictionary(path, text_column, id_column)
-    table = read_table(path, columns, required=["text"], header_optional=True)
-    if not table.headings:
-        table = _without_header(table, text_column)
+    if len(tables := sheet_tables(path, columns, ["text"])) < 2:
+        table = next(iter(tables.values()), None) or read_table(path, columns, ["text"], header_optional=True)
+        tables = {path.stem: table if table.headings else _without_header(table, text_column)}
+    for table in tables.values():
+        _check_columns(table, text_column, id_column)
+    forms = {form: [_item(own, row, n, form) for n, row in enumerate(own.rows, 1)] for form, own in tables.items()}
+    return Contents(of_all_forms(forms), {})
+
+
+def _check_columns(table: Table, text_column: str | None, id_column: str | None) -> None:
+    """Raises where a column that is not read seems to hold the languages, or numbers that ours would pass for."""
+    path = table.path
     require(
         not id_column or "id" in table.positions,
         f"{path}: has no column {id_column}, which --data.id_column names. It has {some_of(table.headings, 30)}.",
     )
-    unused = [name for position, name in enumerate(table.headings) if position not in table.positions.values()]
-    for heading in (QUESTION_COLUMNS[column][0] for column in ("id", "language") if column not in table.positions):
-        if hint := nearest_heading([heading], unused):
-            warn_once(f"{path}: has no column {heading}.{hint}")
-    if "id" not in table.positions and (names := [heading for heading in unused if _holds_names(table, heading)]):
-        warn_once(
-            f"{path}: its questions are numbered. If {names[0]} holds their ids, add --data.id_column {names[0]}."
-        )
     if table.positions["text"] in (table.positions.get("id"), table.positions.get("form")):
         raise InputError(f"{path}: {text_column} holds ids or forms' names. Give --data.text_column the questions.")
-    return Contents([_item(table, row, number) for number, row in enumerate(table.rows, start=1)], {})
+    unused = {
+        heading: ["".join(row.cells[at : at + 1]) for row in table.rows]
+        for at, heading in enumerate(table.headings)
+        if heading and at not in table.positions.values()
+    }
+    tagged = [heading for heading, cells in unused.items() if all(is_language(language_tag(cell)) for cell in cells)]
+    if "language" not in table.positions and (hint := nearest_heading(["language"], tagged)):
+        raise InputError(f"{path}: has no column language.{hint} Rename it.")
+    names = [heading for heading, cells in unused.items() if "id" not in table.positions and _are_names(cells)]
+    for heading in names:
+        is_id = ID_HEADING.search(heading) or nearest_heading(["question_id"], [heading])
+        require(
+            not is_id or all(not cell.isdecimal() or cell == str(n) for n, cell in enumerate(unused[heading], 1)),
+            f"{path}: has no column question_id, and {heading} does not count 1, 2, 3. If it holds the ids, add "
+            f"--data.id_column {heading}. If not, rename it.",
+        )
+    if names:
+        warn_once(
+            f"{path}: its questions are numbered. If {names[0]} holds their ids, add --data.id_column {names[0]}."
+            + nearest_heading(["question_id"], names)
+        )
 
 
 def read_lines(path: Path) -> Contents:
@@ -69,11 +92,9 @@ def holds_lines(path: Path, start: str) -> bool:
     return path.suffix.lower() in ("", ".txt", ".text") and with_id < len(lines) / 2
 
 
-def _holds_names(table: Table, heading: str) -> bool:
-    """Whether each of its cells is one word, and another."""
-    at = table.headings.index(heading)
-    cells = ["".join(row.cells[at : at + 1]) for row in table.rows]
-    return bool(heading) and len(set(cells)) == len(cells) and all(re.fullmatch(r"\S+", cell) for cell in cells)
+def _are_names(cells: Sequence[str]) -> bool:
+    """Whether each is one word, and another."""
+    return len(set(cells)) == len(cells) and all(re.fullmatch(r"\S+", cell) for cell in cells)
 
 
 def _without_header(table: Table, text_column: str | None) -> Table:
@@ -94,8 +115,8 @@ def _without_header(table: Table, text_column: str | None) -> Table:
     )
 
 
-def _item(table: Table, row: Row, number: int) -> Item:
-    text = table.cell(row, "text")
+def _item(table: Table, row: Row, number: int, form: str) -> Item:
+    text, language = table.cell(row, "text"), table.cell(row, "language")  # R writes NA for an empty cell.
     if any(row.cells[len(table.headings) :]):
         if len(table.headings) > 1:
             raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
@@ -103,8 +124,8 @@ def _item(table: Table, row: Row, number: int) -> Item:
     options = map(wording, table.cell(row, "options").split("|"))
     return Item(
         id=table.cell(row, "id") if "id" in table.positions else str(number),
-        texts={language_tag(table.cell(row, "language")): wording(text).get("", "")},
-        form=table.cell(row, "form") or table.path.stem,
+        texts={"" if language == "NA" else language_tag(language): wording(text).get("", "")},
+        form=table.cell(row, "form") or form,
         place=table.place(row),
         section=wording(table.cell(row, "section")),
         parent=wording(table.cell(row, "parent")),

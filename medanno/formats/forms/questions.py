@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from medanno.errors import InputError, require, some_of
+from medanno.formats.fhir import QUESTIONNAIRE
 from medanno.formats.forms.coded import Annotation, Asked
 from medanno.formats.forms.dictionaries import is_dictionary
 from medanno.formats.forms.fhir import read_fhir
@@ -95,7 +96,7 @@ def read_questions(
     for item in with_options(items) if options else items:
         versions[item.id].append(item)
     if kind == "table" and wanted:
-        items = [item for item in items if item.texts.keys() & {*tags, ""} or len(item.texts) != 1]
+        items = [item for item in items if _is_asked(item, tags)]
     # A form may have a field that nobody labelled; a table's row exists only for its text.
     if unlabelled := [item.id for item in items if not item.texts and not item.hidden]:
         logger.warning("%s: %d field(s) have no text and are left out: %s", path, len(unlabelled), some_of(unlabelled))
@@ -127,7 +128,7 @@ def form_format(path: Path) -> str | None:
     if kind == "table":  # A run file repeats its questions.
         is_run = start.has({"concept": ["concept_id"], "question": ["question"]}, ["concept", "question"])
         return kind if (start.has(QUESTION_COLUMNS, ["text"]) or is_dictionary(start)) and not is_run else None
-    signs = {"fhir": r'"Questionnaire"|"linkId"', "odm": r"<(\w+:)?(ODM|MetaDataVersion)\b"}
+    signs = {"fhir": QUESTIONNAIRE.pattern, "odm": r"<(\w+:)?(ODM|MetaDataVersion)\b"}
     return kind if re.search(signs.get(kind, ""), start.text) else None
 
 
@@ -135,6 +136,8 @@ def describe_form(path: Path, text_column: str | None = None, id_column: str | N
     """`questions` counts hidden fields too. `languages` counts the questions that have a text in each."""
     kind, contents = _contents(path, text_column, id_column)
     items = [item for item in contents.items if any(item.texts.values())]
+    if kind != "table":  # A table may repeat an id in another language.
+        _check(items, path, "text")
     return {
         "format": kind,
         "questions": len(items),
@@ -156,14 +159,14 @@ def _contents(path: Path, text_column: str | None, id_column: str | None) -> tup
 def _likely_format(path: Path, start: Preview, text_column: str | None = None) -> str:
     """Never None, so that the likeliest reader can say what is wrong with the file."""
     suffix = path.suffix.lower()
+    # Also without its labels: the field type "text" would pass for a table's heading.
+    if start.has(REDCAP_COLUMNS, REDCAP_REQUIRED) or start.has(REDCAP_COLUMNS, ["id", "form", "type"]):
+        return "redcap"
     if suffix == ".json" or is_json(start.text):
         is_table = start.has(QUESTION_COLUMNS | ({"text": (text_column,)} if text_column else {}), ["text"])
         return "table" if is_table and '"linkId"' not in start.text else "fhir"
     if suffix == ".xml" or re.match(r"<(\?xml|!DOCTYPE|!--|(\w+:)?ODM\b|\w+\s+xmlns)", start.text):
         return "odm"
-    # Also without its labels: the field type "text" would pass for a table's heading.
-    if start.has(REDCAP_COLUMNS, REDCAP_REQUIRED) or start.has(REDCAP_COLUMNS, ["id", "form", "type"]):
-        return "redcap"
     if text_column or not holds_lines(path, start.text):
         return "table"
     # Among a text file's lines, the word "Text" or "Question" is a header only at the top, or beside another heading.
@@ -186,9 +189,20 @@ def _chosen_tags(items: Sequence[Item], wanted: str, path: Path) -> list[str]:
             f"{path}: has no question in the language {wanted}, only in {some_of(sorted(held), 30)}. "
             f"Set --data.language to one of those.{nearest_language(wanted, held)}"
         )
-    if not tags and not is_language(wanted):
-        logger.warning("%s is no language tag, such as de.%s", wanted, nearest_language(wanted))
+    require(
+        bool(tags) or is_language(wanted),
+        f"--data.language {wanted} is no language, such as de.{nearest_language(wanted)}",
+    )
     return tags
+
+
+def _is_asked(row: Item, tags: Sequence[str]) -> bool:
+    """Whether a table's row is in one of those languages. A row with several, or with none, always is."""
+    if row.texts.keys() & {*tags, ""} or len(row.texts) != 1:
+        return True
+    (tag,) = row.texts
+    require(is_language(tag), f"{row.place}: {tag!r} is no language. Write one such as de.{nearest_language(tag)}")
+    return False
 
 
 def _check(items: Sequence[Item], path: Path, text_column: str) -> None:

@@ -26,6 +26,16 @@ REDCAP_REQUIRED = ("id", "label")
 NOT_QUESTIONS = {"descriptive", "calc", "info"}
 FIXED_OPTIONS = {"yesno": ["Yes", "No"], "truefalse": ["True", "False"]}
 FIELD_REFERENCE = re.compile(r"[\[{](\w+)(?:[(:][^\[\]{}]*)?[\]}]")  # [age], [pain(2)], {other:icons}
+PIPED = re.compile(r"[\[{]([\w-]+)(?:[(:][^\[\]{}]*)?[\]}](?:\[\d+\])?")  # Perhaps with an instance's number.
+REDCAP_NAME = re.compile(  # An event or another form's field, or a smart variable.
+    r"[a-z0-9]+(_[a-z0-9]+)+|(previous|next|first|last|current|new)-(instance|event-\w+)|is-(form|survey)"
+    r"|(user|record|event|arm|instrument|form|survey|project|redcap|calendar|dashboard|report|mycap|rand)(-\w+)*"
+    r"-(name|fullname|email|label|id|number|url|link|title|version|status|purpose|code|time|started|completed|duration)"
+    r"|aggregate-\w+|(stats|data)-table|(bar|line|pie|donut)-chart|scatter-plot"
+)
+ACTION_TAG = re.compile(r"""@([\w-]+)(?:\s*=\s*(?:"[^"]*"|'[^']*')|\s*(\())?""")
+IN_PARENTHESES = re.compile(r""""[^"]*"|'[^']*'|[()]""")
+CODED_CHOICE = re.compile(r"\s*[^\s,]+\s*,")
 
 
 def read_redcap(path: Path) -> Contents:
@@ -39,7 +49,7 @@ def read_redcap(path: Path) -> Contents:
         cells |= {column: "" for column, cell in cells.items() if cell == "NA" and column != "id"}  # R's empty cell.
         form, kind = cells["form"] or path.stem, cells["type"].lower()
         sections[form] = _words(cells["section"], ids) if cells["section"] else sections.get(form, {})
-        if kind in NOT_QUESTIONS:
+        if not is_question(kind, cells["annotation"]):
             continue
         conditions = [name for name in FIELD_REFERENCE.findall(cells["logic"]) if labels.get(name)]
         item = Item(
@@ -59,7 +69,25 @@ def read_redcap(path: Path) -> Contents:
 
 def is_hidden(annotation: str) -> bool:
     """Only a plain @HIDDEN: with @HIDDEN-SURVEY, or inside @IF(…), somebody still sees the field."""
-    return bool(re.search(r"@HIDDEN(?![\w-])", re.sub(r"(?is)@IF\s*\(.*\)", "", annotation), re.IGNORECASE))
+    return "HIDDEN" in _action_tags(annotation)
+
+
+def is_question(kind: str, annotation: str) -> bool:
+    """Neither a text to read, nor a value that is calculated."""
+    return kind not in NOT_QUESTIONS and not _action_tags(annotation) & {"CALCTEXT", "CALCDATE"}
+
+
+def _action_tags(annotation: str) -> set[str]:
+    """Those that are not within another's parentheses or quotes."""
+    tags, depth, position = set(), 0, 0
+    while found := (IN_PARENTHESES if depth else ACTION_TAG).search(annotation, position):
+        position = found.end()
+        if depth:
+            depth += {"(": 1, ")": -1}.get(found[0], 0)
+        else:
+            tags.add(found[1].upper())
+            depth = int(bool(found[2]))
+    return tags
 
 
 def codes_in(annotation: str, option: str = "") -> tuple[Annotation, ...]:
@@ -72,7 +100,7 @@ def codes_in(annotation: str, option: str = "") -> tuple[Annotation, ...]:
 
 def options_of(kind: str, choices: str, annotation: str = "", ids: Collection[str] = ()) -> tuple[Option, ...]:
     if kind in ("radio", "dropdown", "checkbox"):
-        pairs = [(part.split(",")[0].strip(), part.split(",", 1)[-1]) for part in re.split(r"[|\n]", choices)]
+        pairs = [(part.split(",")[0].strip(), part.split(",", 1)[-1]) for part in _choices(choices)]
     else:
         labels = choices.split("|") if kind == "slider" else FIXED_OPTIONS.get(kind, [])
         pairs = [(str(position), label) for position, label in enumerate(labels, 1)]
@@ -80,6 +108,21 @@ def options_of(kind: str, choices: str, annotation: str = "", ids: Collection[st
     return tuple(option for option in options if option.texts)
 
 
-def _words(label: str, ids: Collection[str]) -> Texts:
+def _choices(choices: str) -> list[str]:
+    """REDCap does not escape a pipe in a label. What follows one has no code, and belongs to the choice before it."""
+    parts: list[str] = []
+    for part in filter(str.strip, re.split(r"[|\n]|\\n", choices)):
+        if parts and CODED_CHOICE.match(parts[-1]) and not CODED_CHOICE.match(part):
+            parts[-1] += f"|{part}"
+        else:
+            parts.append(part)
+    return parts
+
+
+def without_piping(label: str, ids: Collection[str]) -> str:
     """Piped and embedded fields are ids, not text. Other brackets, such as [kg], stay."""
-    return wording(FIELD_REFERENCE.sub(lambda found: "" if found[1] in ids else found[0], without_html(label)))
+    return PIPED.sub(lambda found: "" if found[1] in ids or REDCAP_NAME.fullmatch(found[1]) else found[0], label)
+
+
+def _words(label: str, ids: Collection[str]) -> Texts:
+    return wording(without_piping(without_html(label), ids))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from medanno.errors import InputError
 from medanno.formats import limits
-from medanno.progress import warn_once
 
+QUOTED = r'"(?:[^"]|"")*+"'
 csv.field_size_limit(limits.MAX_LINE_LENGTH)
 
 
@@ -33,8 +33,13 @@ def text_rows(text: str, delimiter: str, path: Path) -> list[Row]:
 
 
 def block_rows(blocks: Iterable[Block], delimiter: str, is_quoted: bool, path: Path) -> Iterator[Row]:
+    mark, is_from_r = re.escape(delimiter), False
     for block in blocks:
         if is_quoted:
+            # R quotes all text, as its header shows, and writes a bare NA for an empty cell.
+            is_from_r |= block.line == 1 and bool(re.match(rf"{QUOTED}(?:{mark}{QUOTED})*\n", block.text))
+            if is_from_r and (f"{delimiter}NA" in block.text or "\nNA" in f"\n{block.text}"):
+                block = Block(block.line, re.sub(rf"({QUOTED})|(?<![^\n{mark}])NA(?![^\n{mark}])", r"\1", block.text))
             yield from _quoted_rows(block, delimiter, path)
         else:
             lines = enumerate(block.text.split("\n"), start=block.line)
@@ -51,7 +56,7 @@ def uses_quotes(blocks: Iterable[Block], delimiter: str, path: Path) -> bool:
     if delimiter not in "\t|":
         return True
     mark = re.escape(delimiter)
-    cell = re.compile(rf'(?<![^\n{mark}])"(?:[^"]|"")*+"(?![^\n{mark}])')
+    cell = re.compile(rf"(?<![^\n{mark}]){QUOTED}(?![^\n{mark}])")
     next_row = re.compile(rf'\n[^\s"{mark}]+ *{mark}')  # Like an id and its label, between two stray quotes.
     has_quotes, spanning_line = False, 0
     for line, text in (block for block in blocks if '"' in block.text):
@@ -61,11 +66,11 @@ def uses_quotes(blocks: Iterable[Block], delimiter: str, path: Path) -> bool:
         spanning = (quoted.start() for quoted in cell.finditer(text) if next_row.search(quoted[0]))
         spanning_line = spanning_line or next((line + text.count("\n", 0, start) for start in spanning), 0)
     if spanning_line:
-        warn_once(
-            f"{path}, line {spanning_line}: a quote seems to span rows, so quotes count as text. "
-            "If that is one cell, save the file with commas."
+        raise InputError(
+            f"{path}, line {spanning_line}: a quote seems to span rows, so it is unclear where this row ends. "
+            "Remove the quote, or save the file with commas."
         )
-    return has_quotes and not spanning_line
+    return has_quotes
 
 
 def _quoted_rows(block: Block, delimiter: str, path: Path) -> Iterator[Row]:

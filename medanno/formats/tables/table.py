@@ -17,7 +17,6 @@ from medanno.formats.limits import MAX_UNZIPPED_BYTES as MAX_UNZIPPED_BYTES
 from medanno.formats.tables.delimited import Row, is_filled, text_rows
 from medanno.formats.tables.records import Unnest, is_json, record_rows
 from medanno.formats.text import decode
-from medanno.progress import warn_once
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".json")
 DELIMITERS = "\t|,;"
@@ -55,7 +54,7 @@ def read_table(
 ) -> Table:
     """Reads xlsx, Parquet, JSON records, or text with any of `DELIMITERS`; perhaps inside a gzip or zip file.
 
-    The header is the first row that names all `required` columns. Of a workbook, the first sheet that has one is read.
+    The header is the first row that names all `required` columns. Of a workbook, the one sheet that has it is read.
     """
     # A Parquet file may be mostly images, so it is not read whole.
     content = None if is_parquet(path) else read_unpacked(path)
@@ -77,6 +76,17 @@ def read_table(
     return sheets_table(path, sheets, columns, required, header_optional, delimiter)
 
 
+def sheet_tables(path: Path, columns: Columns, required: Collection[str]) -> dict[str, Table]:
+    """The table of each sheet that has the header, by its title. Empty for a file that is no workbook."""
+    if is_parquet(path) or not (content := read_unpacked(path)).startswith(ZIP_START):
+        return {}
+    return {
+        title: replace(sheets_table(path, {title: rows}, columns, required, False, ""), row_word=f"sheet {title}, row")
+        for title, rows in workbook_sheets(content, path).items()
+        if _header_index(rows, columns, required) is not None
+    }
+
+
 def sheets_table(
     path: Path,
     sheets: Mapping[str, list[Row]],
@@ -85,7 +95,7 @@ def sheets_table(
     header_optional: bool,
     delimiter: str,
 ) -> Table:
-    """The table in the first sheet that has a header. A text file is one sheet."""
+    """The table in the one sheet that has a header. A text file is one sheet."""
     sheets = {title: rows for title, rows in sheets.items() if rows}
     if not sheets:
         raise InputError(f"{path}: is empty. Check that it is the right file, and that it was saved whole.")
@@ -94,7 +104,10 @@ def sheets_table(
         raise missing_columns(path, next(iter(sheets.values())), columns, required)
     title, *others = headers or sheets
     if others and required:
-        warn_once(f"{path}: only the sheet {title} is read, not {some_of(others)}.")
+        raise InputError(
+            f"{path}: has a table on each of the sheets {some_of([title, *others])}. Hide or delete all but one, "
+            "or save each as a file."
+        )
     if not headers:
         return Table(path, [], {}, sheets[title], delimiter)
     header, *body = sheets[title][headers[title] :]

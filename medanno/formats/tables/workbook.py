@@ -61,6 +61,10 @@ def _text(cell: Any) -> str | None:
         return "" if cell.data_type == "str" else None  # "str" is a formula whose result is empty.
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if type(value) is int and re.fullmatch(
+        r"\d{15}0+", str(value)
+    ):  # Excel keeps 15 digits, so it is shown as rounded.
+        return f"{value:.14E}"
     if type(value) is int and re.fullmatch("00+", cell.number_format):  # Excel shows 7 as 007.
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():

@@ -1,29 +1,35 @@
 """FHIR CodeSystems and ValueSets as JSON, alone or in a Bundle."""
 
-import logging
+import re
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 
 from medanno.errors import require
-from medanno.formats.fhir import Json, elements, laid_out_as, resources_in
+from medanno.formats.fhir import Json, elements, laid_out_as, nested_concepts, resources_in
 from medanno.formats.terminologies.code_systems import concept_id_of
 from medanno.formats.terminologies.names import Name, Scan
 
 KINDS = ("CodeSystem", "ValueSet")
-logger = logging.getLogger(__name__)
+RETIRING = {"inactive", "notSelectable", "deprecated", "deprecationDate", "retirementDate", "valueset-deprecated"}
+STATUSES = {"status", "structuredefinition-standards-status"}
+RETIRED = {"retired", "deprecated", "inactive", "withdrawn"}
 
 
 def read_fhir_terms(path: Path, scan: Scan) -> Iterator[Name]:
     with laid_out_as("CodeSystem or ValueSet", path):
         for resource in resources_in(path, KINDS):
             title, language = resource.get("name") or resource.get("id") or path.stem, resource.get("language", "")
-            for system, concept in _concepts(resource, path):
-                code, suppressed = str(concept["code"]), _is_suppressed(concept)
+            declared = elements(resource, "property") + elements(resource.get("expansion", {}), "property")
+            meanings = {own.get("code"): own["uri"] for own in declared if "/concept-properties#" in own.get("uri", "")}
+            for system, concept in _concepts(resource, path, scan):
+                code, is_retired = str(concept["code"]), _is_suppressed(concept, meanings)
                 scan.counts["codes"] += 1
-                names = [("display", concept.get("display"), language)]
+                names = [("display", concept.get("display"), language, is_retired)]
                 for other in elements(concept, "designation"):
-                    names.append(("designation", other.get("value"), other.get("language") or language))
-                for role, name, tag in names:
+                    suppressed = is_retired or _is_suppressed(other, {})
+                    names.append(("designation", other.get("value"), other.get("language") or language, suppressed))
+                for role, name, tag, suppressed in names:
                     if name and scan.keeps(source := f"{title}:{role}", tag, suppressed):
                         yield Name(concept_id_of(system, code), " ".join(name.split()), source, code)
 
@@ -32,14 +38,14 @@ def fhir_release(path: Path) -> str:
     return ", ".join(dict.fromkeys(str(held["version"]) for held in resources_in(path, KINDS) if "version" in held))
 
 
-def _concepts(resource: Json, path: Path) -> Iterator[tuple[str, Json]]:
+def _concepts(resource: Json, path: Path, scan: Scan) -> Iterator[tuple[str, Json]]:
     """Each concept, with the URL of its code system."""
     if resource["resourceType"] == "CodeSystem":
-        yield from _nested(resource, "concept", resource.get("supplements") or resource.get("url", ""))
+        yield from nested_concepts(resource, "concept", resource.get("supplements") or resource.get("url", ""))
     elif expansion := resource.get("expansion"):
-        concepts = list(_nested(expansion, "contains", ""))
+        concepts = list(nested_concepts(expansion, "contains", ""))
         if (total := expansion.get("total", 0)) > len(concepts):
-            logger.warning("%s: holds %d of its %d concepts. Expand it without paging.", path, len(concepts), total)
+            scan.warnings.append(f"{path}: holds {len(concepts)} of its {total} concepts. Expand it without paging.")
         yield from concepts
     else:
         compose = resource.get("compose", {})
@@ -49,19 +55,15 @@ def _concepts(resource: Json, path: Path) -> Iterator[tuple[str, Json]]:
             is_listed and "exclude" not in compose,
             f"{path}: is a ValueSet that does not list its concepts by name. Save the result of its $expand.",
         )
-        yield from (pair for part in parts for pair in _nested(part, "concept", part.get("system", "")))
+        yield from (pair for part in parts for pair in nested_concepts(part, "concept", part.get("system", "")))
 
 
-def _nested(node: Json, key: str, system: str) -> Iterator[tuple[str, Json]]:
-    for child in elements(node, key):
-        if "code" in child:
-            yield child.get("system", system).partition("|")[0], child
-        yield from _nested(child, key, system)
-
-
-def _is_suppressed(concept: Json) -> bool:
-    """Retired, or a mere heading that may not be used as a code."""
-    properties = {held.get("code"): held for held in elements(concept, "property")}
-    flags = [concept.get("inactive"), concept.get("abstract")]
-    flags += [properties.get(name, {}).get("valueBoolean") for name in ("inactive", "notSelectable", "deprecated")]
-    return any(flags) or properties.get("status", {}).get("valueCode") in ("retired", "deprecated", "inactive")
+def _is_suppressed(concept: Json, meanings: Json) -> bool:
+    """Retired, or a mere heading that may not be used as a code. `meanings` has the URIs of a system's properties."""
+    for held in elements(concept, "property") + elements(concept, "extension"):
+        name = re.split("[#/]", meanings.get(held.get("code", "")) or held.get("code") or held.get("url", ""))[-1]
+        value = next((value for key, value in held.items() if key.startswith("value")), None)
+        is_past = isinstance(value, str) and value[:1].isdigit() and value[:10] <= date.today().isoformat()
+        if (name in RETIRING and (value is True or is_past)) or (name in STATUSES and str(value).lower() in RETIRED):
+            return True
+    return bool(concept.get("inactive") or concept.get("abstract"))

@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from medanno.errors import InputError, did_you_mean, require, some_of
+from medanno.formats.fhir import QUESTIONNAIRE
 from medanno.formats.languages import base_language, nearest_language
 from medanno.formats.preview import Preview, preview
 from medanno.formats.tables.table import nearest_heading
 from medanno.formats.terminologies.cdisc import CDISC_COLUMNS, CDISC_REQUIRED, cdisc_release, read_cdisc
 from medanno.formats.terminologies.fhir import fhir_release, read_fhir_terms
-from medanno.formats.terminologies.loinc import LOINC_COLUMNS, LOINC_REQUIRED, loinc_release, read_loinc
+from medanno.formats.terminologies.loinc import (
+    LOINC_COLUMNS,
+    LOINC_REQUIRED,
+    loinc_release,
+    main_tables,
+    read_loinc,
+    variant_language,
+)
 from medanno.formats.terminologies.names import PRESETS, Name, Scan, TerminologyFilters, is_from
 from medanno.formats.terminologies.obo import obo_release, read_obo
 from medanno.formats.terminologies.omop import OMOP_REQUIRED, OMOP_SIGNS, omop_release, read_omop, synonyms_file
@@ -37,7 +45,9 @@ DEFAULT_FILTERS = TerminologyFilters()
 logger = logging.getLogger(__name__)
 
 
-def read_names(paths: Sequence[Path], filters: TerminologyFilters = DEFAULT_FILTERS) -> Iterator[Name]:
+def read_names(
+    paths: Sequence[Path], filters: TerminologyFilters = DEFAULT_FILTERS, warn: Callable[[str], None] = logger.warning
+) -> Iterator[Name]:
     """The names of each file in turn. A file that the filters leave nothing of is an error, raised at its end."""
     if not paths:
         raise InputError("No terminology is given. Name one with --data.terminology.")
@@ -51,13 +61,14 @@ def read_names(paths: Sequence[Path], filters: TerminologyFilters = DEFAULT_FILT
         not filters.semantic_types or any(kind in TYPED_FORMATS for kind in kinds),
         f"--data.semantic_types applies to UMLS, SNOMED CT's RF2 and OMOP, not to {some_of(paths)}. Leave it out.",
     )
-    scans = [Scan(_filters_for(path, kind, filters)) for path, kind in zip(paths, kinds, strict=True)]
+    files = list(zip(paths, kinds, strict=True))
+    scans = [Scan(_filters_for(path, kind, filters), [p for p, own in files if own == kind]) for path, kind in files]
     for flag in ("concept_column", "name_column"):
         require(
             not getattr(filters, flag) or any(getattr(scan.filters, flag) for scan in scans),
             f"{some_of(paths)}: has no column {getattr(filters, flag)}. Check --data.{flag}, or leave it out.",
         )
-    return _filtered_names(paths, kinds, scans)
+    return _filtered_names(paths, kinds, scans, warn)
 
 
 def terminology_format(path: Path) -> str | None:
@@ -78,6 +89,8 @@ def describe_terminology(
     concepts = {name.concept_id for name in FORMATS[kind][0](path, scan)}
     sources, languages, suppressed = scan.held()
     require(bool(sources), _nothing_left(path, scan))
+    for warning in scan.warnings:
+        logger.warning(warning)
     return {
         "format": kind,
         "release": release(path),
@@ -86,7 +99,7 @@ def describe_terminology(
         "suppressed": suppressed,
         "sources": {source: count for source, count in sources.most_common() if source},
         "languages": dict(languages.most_common()),
-        **({"rows": sources.total()} if kind in ("umls", "table") else scan.counts),
+        **({"rows": sources.total()} if kind == "umls" else scan.counts),
     }
 
 
@@ -99,18 +112,20 @@ def neighbours_read(path: Path, kind: str | None, filters: TerminologyFilters) -
     """The files beside `path` that its names depend on too."""
     if kind == "rf2":
         return concept_files(path)
+    if kind == "loinc":
+        return main_tables(path)
     file = synonyms_file(path) if kind == "omop" else semantic_types_file(path) if filters.semantic_types else None
     return [file] if file else []
 
 
 def _format(start: Preview) -> str | None:
-    if MRCONSO_ROW.match(start.text):
+    if any(map(MRCONSO_ROW.match, start.text.split("\n", 2)[:2])):  # A release's parts are cut inside a line.
         return "umls"
     if re.search(r"(?m)^\s*?(format-version:|\[Term\]\s*$)", start.text):
         return "obo"
     # The keys of a JSON object have no order, so the resourceType may come after a long list of concepts.
     is_fhir = re.search(r'"resourceType"\s*:\s*"(CodeSystem|ValueSet)"|"(concept|contains)"\s*:\s*\[\s*\{', start.text)
-    if start.text.startswith("{") and is_fhir and not re.search(r'"Questionnaire"|"linkId"', start.text):
+    if start.text.startswith("{") and is_fhir and not QUESTIONNAIRE.search(start.text):
         return "fhir"
     if start.has(RF2_COLUMNS, RF2_REQUIRED):
         return "rf2"
@@ -167,19 +182,28 @@ def _filters_for(path: Path, kind: str, filters: TerminologyFilters) -> Terminol
     )
 
 
-def _filtered_names(paths: Sequence[Path], kinds: Sequence[str], scans: Sequence[Scan]) -> Iterator[Name]:
+def _filtered_names(
+    paths: Sequence[Path], kinds: Sequence[str], scans: Sequence[Scan], warn: Callable[[str], None]
+) -> Iterator[Name]:
     for path, kind, scan in zip(paths, kinds, scans, strict=True):
         names = FORMATS[kind][0](path, scan)
-        if (first := next(names, None)) is None:
+        if first := next(names, None):
+            yield first
+            yield from names
+        elif variant_language(path) and not all(map(variant_language, paths)):  # LOINC has one for each language.
+            scan.warnings.append(_nothing_left(path, scan))
+        else:
             _require_types([path], [scan])
             raise InputError(_nothing_left(path, scan))
-        yield first
-        yield from names
+        for warning in scan.warnings:
+            warn(warning)
     _require_types(paths, scans)
     held = {source for scan in scans for source in scan.held()[0]}
     wanted = dict.fromkeys(source for scan in scans for source in scan.sources)
     if absent := [source for source in wanted if not any(is_from(own, source) for own in held)]:
-        logger.warning("No name comes from %s. The sources are: %s.", some_of(absent), some_of(sorted(held), 20))
+        message = f"No name comes from {some_of(absent)}. The sources are: {some_of(sorted(held), 20)}."
+        require(set(absent).isdisjoint(scans[0].filters.sources), f"{message} Change --data.sources.")
+        warn(message)  # A subset of UMLS may lack one of the preset's.
 
 
 def _require_types(paths: Sequence[Path], scans: Sequence[Scan]) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from medanno.errors import InputError, did_you_mean
@@ -62,7 +63,9 @@ class TerminologyFilters:
 class Scan:
     """One pass over a file. A reader asks it about each name before building that, and it counts what it was asked."""
 
-    def __init__(self, filters: TerminologyFilters) -> None:
+    def __init__(self, filters: TerminologyFilters, together: Sequence[Path] = ()) -> None:
+        self.together = together  # The files of the same format that are read with this one.
+        self.warnings: list[str] = []
         self.filters, self.languages = filters, filters.languages
         self.sources = (*filters.sources, *(PAPER_SOURCES if filters.preset == "paper" else ()))
         self.types = {type_.strip().casefold() for type_ in filters.semantic_types}

@@ -9,7 +9,10 @@ from medanno.errors import InputError
 from medanno.formats.terminologies.lines import numbered_lines
 from medanno.formats.terminologies.names import Name, Scan
 
-SYNONYM = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(EXACT|BROAD|NARROW|RELATED)?')
+SYNONYM = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(EXACT|BROAD|NARROW|RELATED)?([^\[{!]*)')  # Text, scope and type.
+SYNONYM_TAGS = {"synonym": "related"} | {f"{old}_synonym": old for old in ("exact", "broad", "narrow", "related")}
+WITHDRAWN_TYPE = re.compile("(?i)obsolete|deprecated|discarded|exclude")
+LANGUAGE = re.compile(r'\{[^{}]*\blang(?:uage)?\s*=\s*"?([\w-]+)')
 COMMENT = re.compile(r'(\s+\{[^{}]*="[^{}]*\})?(\s+!(\s.*)?)?$')  # With the modifiers before it.
 
 
@@ -20,15 +23,18 @@ def read_obo(path: Path, scan: Scan) -> Iterator[Name]:
         if not (id_ := _value(tags, "id")):
             raise InputError(f"{place}: the term has no id. Give it one, or remove it.")
         obsolete = _value(tags, "is_obsolete").lower() == "true"
-        scan.counts.update(terms=1, obsolete=int(obsolete), synonyms=0 if obsolete else len(tags["synonym"]))
-        names = [("label", _value(tags, "name"))]
-        for synonym in tags["synonym"]:
-            if not (found := SYNONYM.match(synonym)):
+        synonyms = [(scope, line) for tag, scope in SYNONYM_TAGS.items() for line in tags[tag]]
+        scan.counts.update(terms=1, obsolete=int(obsolete), synonyms=0 if obsolete else len(synonyms))
+        names = [("label", COMMENT.sub("", line), line, "") for line in tags["name"]]
+        for scope, line in synonyms:
+            if not (found := SYNONYM.match(line)):
                 raise InputError(f"{place}: a synonym of {id_} is not in double quotes. Put it in them.")
-            names.append((f"synonym-{(found[2] or 'related').lower()}", _unescape(found[1])))
+            names.append((f"synonym-{(found[2] or scope).lower()}", found[1], line, found[3]))
         prefix = id_.partition(":")[0] if ":" in id_ else path.stem
-        for role, name in names:
-            if name and scan.keeps(f"{prefix}:{role}", suppressed=obsolete):
+        for role, text, line, type_ in names:
+            language = "".join(LANGUAGE.findall(line)[:1])
+            suppressed = obsolete or bool(WITHDRAWN_TYPE.search(type_))
+            if (name := _unescape(text)) and scan.keeps(f"{prefix}:{role}", language, suppressed):
                 yield Name(id_, name, f"{prefix}:{role}", id_)
 
 

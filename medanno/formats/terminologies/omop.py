@@ -5,6 +5,7 @@ from pathlib import Path
 from sys import intern
 
 from medanno.errors import InputError
+from medanno.formats.tables.ids import NUMBER
 from medanno.formats.terminologies.code_systems import concept_id_in
 from medanno.formats.terminologies.lines import beside, table_rows
 from medanno.formats.terminologies.names import Name, Scan
@@ -39,6 +40,10 @@ def read_omop(path: Path, scan: Scan) -> Iterator[Name]:
         written, name, vocabulary, code, domain, class_, standard, invalid, own_id = cells
         if not written:
             raise InputError(f"{path}, line {line}: the row has no id. Use the file as published.")
+        if "E+" in code and NUMBER.fullmatch(code):
+            raise InputError(
+                f"{path}, line {line}: a spreadsheet has rounded the code {code}. Use the file as published."
+            )
         is_standard = standard.upper() in ("S", "STANDARD")
         scan.counts.update(rows=1, standard=is_standard)
         if not scan.keeps_type(domain, class_) or (scan.filters.preset == "standard" and not is_standard):

@@ -1,6 +1,5 @@
 """SNOMED CT's release format RF2: a file of descriptions, with the file of concepts beside it."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,12 +23,11 @@ CONCEPT_COLUMNS = {"id": ("id",), "time": ("effectiveTime",), "active": ("active
 FULL_NAME = "SNOMED:fsn"
 SOURCES = {"900000000000003001": FULL_NAME, "900000000000550004": "SNOMED:definition"}
 SEMANTIC_TAG = re.compile(r"\(([^()]+)\)$")
-logger = logging.getLogger(__name__)
 
 
 def read_rf2(path: Path, scan: Scan) -> Iterator[Name]:
     """A Full release has a row for each version of a description, and the latest counts."""
-    columns, latest, typed = scan.filters.columns(RF2_COLUMNS), dict[str, str](), set()
+    columns, latest, full_names = scan.filters.columns(RF2_COLUMNS), dict[str, str](), dict[str, tuple[str, bool]]()
     for line, (description, time, active, id_, _, type_, name) in table_rows(path, columns, RF2_REQUIRED):
         if not id_.isdecimal():
             raise InputError(
@@ -37,11 +35,14 @@ def read_rf2(path: Path, scan: Scan) -> Iterator[Name]:
                 "a spreadsheet rounds long ids."
             )
         latest[description] = intern(max(time, latest.get(description, "")))
-        is_tagged = scan.types and _is_active(active) and SOURCES.get(type_) == FULL_NAME
-        if is_tagged and scan.keeps_type(*SEMANTIC_TAG.findall(name)):
-            typed.add(id_)
+        if scan.types and SOURCES.get(type_) == FULL_NAME and (not description or time == latest[description]):
+            full_names[description or str(line)] = (
+                id_,
+                _is_active(active) and scan.keeps_type(*SEMANTIC_TAG.findall(name)),
+            )
+    typed = {id_ for id_, is_wanted in full_names.values() if is_wanted}
     if not (files := concept_files(path)):
-        logger.warning("%s: has no sct2_Concept file beside it, so the names of retired concepts count too.", path)
+        scan.warnings.append(f"{path}: has no sct2_Concept file beside it, so the names of retired concepts count too.")
     retired = _retired(files)
     for _, (description, time, active, id_, language, type_, name) in table_rows(path, columns, RF2_REQUIRED):
         scan.counts["rows"] += 1

@@ -1,10 +1,16 @@
 """A terminology as a plain table, with a row for each name."""
 
+import ast
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from medanno.errors import InputError
+from medanno.formats.languages import is_language, language_tag
+from medanno.formats.tables.ids import restored_id
+from medanno.formats.tables.records import ListCell
 from medanno.formats.tables.streamed import table_parts
 from medanno.formats.tables.table import Table
 from medanno.formats.terminologies.code_systems import ID_LIKE
@@ -17,7 +23,8 @@ TABLE_COLUMNS = {
     "source": ("source", "vocabulary", "vocabulary_id", "SAB"),
     "code": ("code", "concept_code"),
     "group": ("group",),
-    "language": ("language", "lang", "LAT"),
+    "language": ("language", "lang", "LAT", "language_code"),
+    "synonyms": ("synonyms", "aliases", "synonym", "alias"),
 }
 TABLE_REQUIRED = ("id", "name")
 ORDER_WITHOUT_HEADER = ("id", "name", "source", "group")
@@ -57,12 +64,39 @@ def _with_headings(table: Table) -> Table:
 
 def _names_in(table: Table, scan: Scan) -> Iterator[Name]:
     for row in table.rows:
-        id_, name, source, code, group, language = (table.cell(row, column) for column in TABLE_COLUMNS)
+        id_, name, source, code, group, language, synonyms = (table.cell(row, column) for column in TABLE_COLUMNS)
         if not id_ or not name:
             raise InputError(
                 f"{table.place(row)}: the row has no {'name' if id_ else 'id'}. Give it one, or remove it."
             )
         if any(row.cells[len(table.headings) :]):
             raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
-        if scan.keeps(source, "" if language == "NA" else language):  # R writes NA for an empty cell.
-            yield Name(id_, " ".join(name.split()), source, code or id_, group)
+        if (
+            (language := "" if language == "NA" else language)
+            and scan.languages
+            and not is_language(language_tag(language))
+        ):
+            raise InputError(
+                f"{table.place(row)}: {language!r} is no language. Write one such as en, or keep all with "
+                "--data.term_languages []."
+            )
+        scan.counts["rows"] += 1
+        id_, written = restored_id(id_, table, row), id_
+        for role, texts in {
+            source: _listed(name, r"\|"),
+            f"{source or 'table'}:synonym": _listed(synonyms, "[|;\n]"),
+        }.items():
+            for text in texts:
+                if scan.keeps(role, language):
+                    yield Name(id_, text, role, id_ if code in ("", written) else code, group)
+
+
+def _listed(cell: str, separator: str) -> list[str]:
+    """The names in a cell: a list as JSON or pandas has it, or text with separators."""
+    if not cell:
+        return []
+    parts = cell.items if isinstance(cell, ListCell) else re.split(separator, cell)
+    if cell.startswith(("['", '["', "[]")):
+        with suppress(ValueError, SyntaxError, TypeError):
+            parts = list(map(str, ast.literal_eval(cell)))
+    return [name for part in parts if (name := " ".join(part.split()))]

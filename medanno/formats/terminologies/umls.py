@@ -23,7 +23,7 @@ def read_umls(path: Path, scan: Scan) -> Iterator[Name]:
         elif line.strip():
             raise InputError(
                 f"{path}, line {number}: is not a row of MRCONSO.RRF, which has {MRCONSO_FIELDS} fields. "
-                "Copy the file again; if it came in parts, join them first."
+                "Copy the file again; if it came in parts, join them first, as with cat."
             )
 
 
