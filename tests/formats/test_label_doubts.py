@@ -50,6 +50,10 @@ def test_the_named_flag_settles_the_doubt(cli, gold, cause, flags, tmp_path):
         ("ID,Pneumonia,MRN\na,1,7\nb,0,8\nc,,9\n", {}, ["Pneumonia", "", ""]),
         ("ID,Edema,Mass\na,1.0,0\nb,,1\nc,-1.0,1\n", {"label_column": "Edema", "uncertain": "present"}, ["Edema", "", "Edema"]),
         ("ID,label\na,1\nb,0\nc,1\n", {}, ["1", "0", "1"]),
+        ("ID,label\na,1.0\nb,\nc,12.0\n", {}, ["1", "", "12"]),
+        ("ID,label\na,5100011.0\nb,\nc,250.0\n", {}, ["5100011", "", "250.0"]),
+        ("ID,label\na,Mass\nb,NA\nc,#N/A\n", {}, ["Mass", "", ""]),
+        ('"ID","label"\n"a","Mass"\n"b",NA\n"c","NA"\n', {}, ["Mass", "", "NA"]),
         ("ID,grade\na,1\nb,0\nc,2\n", {}, ["1", "0", "2"]),
         ("ID,Sex,Age,Lateral tear,Mass\na,F,1,1,0\nb,M,40,0,1\nc,F,50,0,0\n", {}, ["Lateral tear", "Mass", ""]),
         ("ID,Label,Edema,Mass\na,Edema,1,0\nb,Mass,0,1\nc,,0,0\n", {}, ["Edema", "Mass", ""]),
@@ -69,6 +73,13 @@ def test_what_is_beyond_doubt_is_read(text, named, labels, tmp_path):
 def test_one_finding_with_an_odd_cell_is_no_list_of_concepts(tmp_path):
     write(tmp_path, labels_csv="ID,Edema\na,1\nb,?\nc,0\n")
     with pytest.raises(InputError, match=r"line 3: Edema is '\?'"):
+        read_labels(tmp_path / "labels.csv", "concepts")
+
+
+@pytest.mark.parametrize("row", ["4.51231E+14,A,1", "a,4.51231E+14,1", "a,A,4.51231E+14"])
+def test_a_rounded_id_is_refused(row, tmp_path):
+    write(tmp_path, labels_csv=f"ID,CUIs,MRN\n{row}\n")
+    with pytest.raises(InputError, match=r"line 2: the id 4.51231E\+14 has lost digits"):
         read_labels(tmp_path / "labels.csv", "concepts")
 
 

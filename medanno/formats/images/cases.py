@@ -9,6 +9,7 @@ from medanno.errors import InputError
 from medanno.formats.images.ids import listed_path, renamed_to, table_ids
 from medanno.formats.images.label_table import PATIENTS, column, heading_words
 from medanno.formats.images.labels import Labelled
+from medanno.formats.tables.ids import restored_id
 from medanno.formats.tables.table import Table, plain_heading
 
 PATIENT_FOLDER = re.compile(r"(?i)(?:^|/)(patient[-_]?\d+)/")
@@ -38,7 +39,10 @@ def listed_in(table: Table) -> dict[str, Labelled]:
     if "id" not in table.positions or not table.positions.keys() & {"case", "patient"}:
         return {}
     rows = zip(table_ids(column(table, table.positions["id"])), table.rows, strict=True)
-    return {id_: Labelled("", None, table.cell(row, "patient"), table.cell(row, "case")) for id_, row in rows}
+    return {
+        id_: Labelled("", None, *(restored_id(table.cell(row, name), table, row) for name in ("patient", "case")))
+        for id_, row in rows
+    }
 
 
 def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table], labels: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from medanno.errors import InputError, require, some_of
+from medanno.formats.archives import read_unpacked
 from medanno.formats.images.ids import ID_HEADINGS, listed_id, listed_path, table_ids
 from medanno.formats.images.label_table import (
     HEADINGS,
@@ -21,11 +22,14 @@ from medanno.formats.images.label_table import (
     unknown_columns,
 )
 from medanno.formats.images.marks import is_one_finding, mark_positions, marked_concepts, unnamed_findings
+from medanno.formats.tables.ids import restored_id
 from medanno.formats.tables.records import ListCell
 from medanno.formats.tables.table import Row, Table, from_spreadsheet_text, nearest_heading
 from medanno.lists import as_list
 
 CUIS = re.compile(r"([Cc]\d{7}\b[\s,;|]*)+")
+NO_VALUE = ("NA", "NaN", "nan", "<NA>", "#N/A", "NULL")
+"""What R, pandas, Excel and databases write for an empty cell."""
 AS_WRITTEN = LabelColumns(label_separator=";")
 """For run files, which join their concepts as medanno does."""
 
@@ -50,7 +54,7 @@ def read_labelled(
     for row, own in zip(table.rows, labels, strict=True):
         if own is None:
             continue
-        facts = [table.cell(row, name) for name in ("patient", "case", "split")]
+        facts = [restored_id(table.cell(row, name), table, row) for name in ("patient", "case", "split")]
         for cell in cells_of(row):
             if (path := listed_path(cell)) not in images:
                 images[path] = row, Labelled(cell, _distinct(own, kind), *facts)
@@ -143,11 +147,22 @@ def _listed_concepts(table: Table, position: int, named: LabelColumns) -> list[l
     if table.headings and any(cells[1:] for cells in rows):
         known = {concept for cells in rows for concept in _concepts_in("".join(cells[:1]), separator)}
         rows = _without_remarks(table, rows, named, lambda cell: cell in known or bool(re.fullmatch(r"C\d+", cell)))
-    labels = [[concept for cell in cells for concept in _concepts_in(cell, separator)] for cells in rows]
+    labels = _restored(table, [[name for cell in cells for name in _concepts_in(cell, separator)] for cells in rows])
     if separator is None:
         is_list = any(isinstance(cell, ListCell) or cell.startswith("[") for cells in rows for cell in cells[:1])
         _require_one_concept_each(table, labels, is_joined=is_list or any(own[1:] for own in labels))
     return labels
+
+
+def _restored(table: Table, labels: list[list[str]]) -> list[list[str]]:
+    """Undoes what R, pandas or a spreadsheet made of empty cells and of numbers."""
+    rows = {concept: row for row, own in zip(table.rows, labels, strict=True) for concept in own}
+    meant = {concept: restored_id(concept, table, row) for concept, row in rows.items()}
+    for word in filter(rows.__contains__, NO_VALUE):
+        meant[word] = word if table.delimiter and f'"{word}"'.encode() in read_unpacked(table.path) else ""
+    if any(re.fullmatch(r"\d\.0", concept) for concept in meant):  # Numbered classes, and so no codes such as 250.0.
+        meant = {concept: re.sub(r"^(\d+)\.0$", r"\1", own) for concept, own in meant.items()}
+    return [[meant[concept] for concept in own if meant[concept]] for own in labels]
 
 
 def _without_remarks(
@@ -223,6 +238,7 @@ def _id_cell(table: Table, row: Row, position: int | None = None) -> str:
     position = table.positions.get("id", 0) if position is None else position
     if not listed_path(cell := from_spreadsheet_text(column(table, position, [row])[0])):
         raise InputError(f"{table.place(row)}: the row has no id. Give it one, or remove it.")
+    restored_id(cell, table, row)  # It raises if a spreadsheet has rounded the id.
     return cell
 
 
