@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from medanno.metrics.bootstrap import interval
+from medanno.metrics.bootstrap import interval, ratio
 
 Concepts = Collection[str]
 RESULT_SIZES = (1, 2, 3, 5)
@@ -18,15 +18,15 @@ def pair_counts(gold: Sequence[Concepts], predicted: Sequence[Concepts]) -> np.n
     return np.array([(len(right & given), len(given), len(right)) for right, given in pairs], float).reshape(-1, 3)
 
 
-def from_counts(sums: np.ndarray) -> dict[str, np.ndarray]:
-    """`sums` is (…, 3). A score with nothing to divide by is 0."""
-    return {name: sums[..., 0] / np.maximum(whole, 0.5) for name, whole in denominators(sums).items()}
+def fractions(counts: np.ndarray, name: str) -> np.ndarray:
+    """(…, 2) from `pair_counts` (…, 3): the numerator and the denominator of one of `SCORES`."""
+    correct, predicted, gold = np.moveaxis(counts, -1, 0)
+    return np.stack([correct, {"precision": predicted, "recall": gold, "f1": (predicted + gold) / 2}[name]], -1)
 
 
-def denominators(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """What each score divides the correct pairs by."""
-    _, predicted, gold = np.moveaxis(counts, -1, 0)
-    return {"precision": predicted, "recall": gold, "f1": (predicted + gold) / 2}
+def from_counts(sums: np.ndarray) -> dict[str, float]:
+    """The scores of the summed `pair_counts`."""
+    return {name: float(ratio(fractions(sums, name))) for name in SCORES}
 
 
 def pair_scores(
@@ -34,10 +34,9 @@ def pair_scores(
 ) -> dict[str, float]:
     """With `groups`, each score has a bootstrap interval too."""
     counts = pair_counts(gold, predicted)
-    scores = {name: float(value) for name, value in from_counts(counts.sum(0)).items()}
+    scores = from_counts(counts.sum(0))
     for name in SCORES if groups else ():
-        ends = interval(counts, groups or (), lambda sums, name=name: from_counts(sums)[name])  # type: ignore[misc]
-        scores[f"{name}_low"], scores[f"{name}_high"] = ends
+        scores[f"{name}_low"], scores[f"{name}_high"] = interval(fractions(counts, name), groups or ())
     return scores
 
 

@@ -11,7 +11,7 @@ from torchmetrics import Metric
 
 from medanno.metrics.caption_text import Gold
 from medanno.metrics.captions import image_score
-from medanno.metrics.forms import denominators, pair_counts
+from medanno.metrics.forms import fractions, pair_counts
 from medanno.metrics.multilabel import f1_from_counts
 
 Concepts = Sequence[Collection[str]]
@@ -98,8 +98,8 @@ class _PairScore(_RatioOfSums):
 
     def update(self, predicted: Concepts, gold: Concepts, ids: Ids = None) -> None:
         """Takes each question's concepts."""
-        counts = pair_counts(gold, predicted)
-        self._add(ids, torch.from_numpy(counts[:, 0]), torch.from_numpy(denominators(counts)[self.score]))
+        numerators, denominators = torch.from_numpy(fractions(pair_counts(gold, predicted), self.score)).T
+        self._add(ids, numerators, denominators)
 
 
 class PairPrecision(_PairScore):

@@ -11,7 +11,7 @@ import numpy as np
 from medanno.errors import InputError, require
 from medanno.formats.tables.table import from_spreadsheet_text, read_table, spreadsheet_text, write_table
 from medanno.metrics import captions, concepts, forms
-from medanno.metrics.bootstrap import interval
+from medanno.metrics.bootstrap import interval, ratio
 
 SCORES = {
     "concepts": ("f1", "precision", "recall"),
@@ -45,22 +45,22 @@ class SampleScores:
         return SCORES[self.task][: self.values.shape[1]]
 
     def score(self, name: str) -> float:
-        return float(_ratio(self._fractions(name).sum(0)))
+        return float(ratio(self._fractions(name).sum(0)))
 
     def interval(self, name: str) -> tuple[float, float]:
-        return interval(self._fractions(name), self.groups, _ratio)
+        return interval(self._fractions(name), self.groups)
 
     def difference_interval(self, reference: Self, name: str) -> tuple[float, float]:
         """A paired bootstrap: each draw of groups scores both. They must have the same samples, in the same order."""
         both = np.hstack([self._fractions(name), reference._fractions(name)])
         # Only one of the two may have known the cases, and to ignore them would make the interval too narrow.
         groups = min(reference.groups, self.groups, key=lambda groups: len(set(groups)))
-        return interval(both, groups, lambda sums: _ratio(sums[:, :2]) - _ratio(sums[:, 2:]))
+        return interval(both, groups, lambda sums: ratio(sums[:, :2]) - ratio(sums[:, 2:]))
 
     def each(self, name: str) -> list[float]:
         """Each sample's own score. Giving nothing where there is nothing to find scores 1."""
         fractions = self._fractions(name)
-        return np.where(fractions[:, 1] > 0, _ratio(fractions), 1.0).tolist()
+        return np.where(fractions[:, 1] > 0, ratio(fractions), 1.0).tolist()
 
     def leaked_ids(self) -> list[str]:
         return [id_ for id_, leaks in zip(self.ids, self.leaks, strict=True) if leaks]
@@ -80,7 +80,7 @@ class SampleScores:
         """(samples, 2). Every score is the sum of the first column over the sum of the second."""
         if self.task != "forms":
             return np.column_stack([self.values[:, COLUMNS[self.task].index(name)], np.ones(len(self))])
-        return np.column_stack([self.values[:, 0], forms.denominators(self.values)[name]])
+        return forms.fractions(self.values, name)
 
 
 def gold_of(task: str, sample: Any) -> Any:
@@ -148,7 +148,3 @@ def read_sample_scores(path: Path, task: str) -> SampleScores:
 
 def _digest(gold: str) -> str:
     return hashlib.sha256(gold.encode()).hexdigest()[:12]
-
-
-def _ratio(sums: np.ndarray) -> np.ndarray:
-    return sums[..., 0] / np.maximum(sums[..., 1], 0.5)

@@ -71,3 +71,11 @@ def test_the_interval_is_that_of_the_cases_not_the_images():
     values = RANDOM.normal(size=100)
     scores = mean_with_interval("x", np.repeat(values, 9), np.repeat(np.arange(100), 9).astype(str))
     assert scores["x_high"] - scores["x_low"] == pytest.approx(2 * 1.96 * values.std() / 10, rel=0.1)
+
+
+@pytest.mark.parametrize("cases", [1, 7, 301])
+def test_the_interval_is_that_of_a_naive_bootstrap(cases):
+    values, random = np.random.default_rng(1).random((cases, 3)), np.random.default_rng(0)
+    means = [values[random.integers(cases, size=cases)].mean() for _ in range(2000)]
+    scores = mean_with_interval("x", values.ravel(), [f"{case:03}" for case in range(cases) for _ in range(3)])
+    assert [scores["x_low"], scores["x_high"]] == pytest.approx(np.percentile(means, [2.5, 97.5]), abs=1e-12)
