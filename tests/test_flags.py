@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from medanno.cli.main import run
 from medanno.config.recipes import load_recipe
 
 
@@ -41,3 +44,9 @@ def test_a_pasted_recipe_with_tabs_reads_like_a_clean_one(tmp_path):
 def test_a_recipe_that_yaml_would_misread_or_crash_on(cli, tmp_path, text, message):
     (tmp_path / "recipe.yaml").write_text(text)
     assert message in cli(f"evaluate --config {tmp_path}/recipe.yaml --print_config", code=2).err
+
+
+def test_help_lists_the_recipes(capsys):
+    with pytest.raises(SystemExit):
+        run(["train", "--help"])
+    assert re.search(r"^  concepts/best +recommended", capsys.readouterr().out, re.MULTILINE)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from medanno.config.recipes import describe_recipes
 from medanno.errors import InputError
 from medanno.formats.images.label_table import LabelColumns, Uncertain
 from medanno.metrics.caption_text import BERTSCORE_MODEL
@@ -26,7 +25,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, takes_checkpoint: bool
     parser.add_argument("--overwrite", action="store_true", help="replace the results that are in --out")
     parser.epilog = (
         "--model.*, --data.*, --trainer.* and --wandb.* change the recipe, in any order.\n"
-        f"--config RECIPE --list_flags explains them.\n\nrecipes:\n{describe_recipes()}"
+        "--config RECIPE --list_flags explains them."
     )
 
 

@@ -2,13 +2,13 @@
 
 import argparse
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from medanno.cli.check_leaks import describe_leaks
 from medanno.errors import require
 from medanno.formats.images.cases import cases_of
 from medanno.formats.images.checks import check_images, require_sound
@@ -23,6 +23,8 @@ from medanno.formats.tables.records import is_json
 from medanno.lists import as_list
 from medanno.metrics.concepts import coverage
 from medanno.metrics.label_statistics import caption_statistics, concept_statistics
+from medanno.metrics.leaks import LEAK_KINDS, REPEATED_CAPTION, SHARED_CASE, Leak, find_leaks
+from medanno.metrics.near_copies import fingerprints
 from medanno.progress import progress
 from medanno.splits import in_cases_of, merged
 
@@ -48,7 +50,7 @@ def describe_image_folder(root: Path, named: Mapping[str, Path], columns: LabelC
         name: [replace(sample, digest=digests[sample.id]) for sample in held]
         for name, held in _splits_to_audit(kinds, unlisted).items()
     }
-    return facts | ({"leaks": describe_leaks(splits)} if len(splits) > 1 else {})
+    return facts | ({"leaks": _describe_leaks(splits)} if len(splits) > 1 else {})
 
 
 def describe_label_file(
@@ -128,3 +130,29 @@ def _describe_splits(kind: str, splits: Mapping[str, list[ImageSample]], names: 
 
 def _statistics(kind: str, labels: Sequence[Any], names: Mapping[str, str]) -> dict[str, Any]:
     return concept_statistics(labels, names) if kind == "concepts" else caption_statistics(labels)
+
+
+def _describe_leaks(splits: Mapping[str, Sequence[ImageSample]]) -> dict[str, Any]:
+    """What each split shares with those before it. A count is None where the data has no cases, or no captions."""
+    images = {s.digest: s.image for samples in splits.values() for s in samples if s.image is not None}
+    by_digest = fingerprints(images)
+    facts = {}
+    for earlier, later in combinations(splits, 2):
+        pair = splits[later], splits[earlier]
+        leaks = find_leaks(*pair, by_digest)
+        is_known = {
+            SHARED_CASE: all(any(sample.case for sample in samples) for samples in pair),
+            REPEATED_CAPTION: all(any(sample.caption for sample in samples) for samples in pair),
+        }
+        counts = Counter(leak.kind for leak in leaks)
+        facts[f"{later}_in_{earlier}"] = {
+            "images": len(splits[later]),
+            "leaked_images": len({leak.id for leak in leaks}),
+            **{kind: counts[kind] if is_known.get(kind, True) else None for kind in LEAK_KINDS},
+            **({"pairs": list(map(_pair, leaks))} if leaks else {}),
+        }
+    return facts
+
+
+def _pair(leak: Leak) -> dict[str, Any]:
+    return {name: value for name, value in leak._asdict().items() if value is not None}

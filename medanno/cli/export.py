@@ -14,7 +14,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from medanno.cli.export_model import export_model
 from medanno.errors import require, some_of
 from medanno.formats.atomic import atomic_path
 from medanno.formats.digests import content_digest
@@ -28,7 +27,7 @@ from medanno.formats.images.run_files import require_other_file
 from medanno.formats.review.decisions import OWN_ROW, Review, ids_to_look_up
 from medanno.formats.review.mappings import read_mappings
 from medanno.formats.review.sheet import is_review_sheet, read_sheet, require_no_sheet
-from medanno.formats.run_folder import MODEL, require_new_file
+from medanno.formats.run_folder import MODEL, require_free, require_new_file
 from medanno.formats.terminologies import TerminologyFilters, read_names
 from medanno.formats.terminologies.code_systems import LOCAL_SYSTEM, kind_of
 from medanno.formats.terminologies.concepts import Concepts, look_up
@@ -58,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.annotations.suffix == ".ckpt" or (args.annotations / MODEL).is_file():
-        export_model(args.annotations, args.out, args.overwrite)
+        _export_model(args.annotations, args.out, args.overwrite)
         return
     _check_flags(args)
     questions = _read(args.annotations, args.terminology or [])
@@ -148,3 +147,21 @@ def _report(changes: Sequence[Change], args: argparse.Namespace) -> None:
         warn(f"Ids such as {opaque[0]} are of no code system that medanno knows. Name theirs with --system URI.")
     confirmed, coded = sum(code.is_confirmed for code in codes), sum(bool(change.codes) for change in changes)
     print(f"Wrote {args.out}: {len(codes)} annotation(s) of {coded} question(s), {confirmed} confirmed by a person")
+
+
+def _export_model(checkpoint: Path, out: Path, overwrite: bool) -> None:
+    from medanno.models import VisionLanguageCaptioner
+    from medanno.models.concepts.export import export_tagger
+    from medanno.models.storage import load_system
+
+    system = load_system(checkpoint)
+    if isinstance(system, VisionLanguageCaptioner):
+        require(not out.is_file(), f"{out}: is a file. An adapter goes into a folder.")
+        require_free(out, overwrite)
+        system.save_adapter(out)
+        print(f"Wrote the adapter to {out}")
+        return
+    require(out.suffix == ".pt2", f"--out {out}: a tagger goes into a torch.export file. Name it such as tagger.pt2.")
+    for path in (out, out.with_suffix(".json")):
+        require_new_file(path, overwrite)
+    print(f"Wrote {out} and {export_tagger(system, out)}")

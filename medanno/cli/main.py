@@ -7,14 +7,15 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import takewhile
+from pathlib import Path
 
 from medanno import __version__
 from medanno.cli.allocator import keep_freed_memory
-from medanno.cli.imports import import_user_code
 from medanno.cli.quiet import quiet_libraries
 from medanno.config.flags import SECTIONS, Flags, split_flags
+from medanno.config.recipes import describe_recipes
 from medanno.distributed.stopping import supervise
-from medanno.errors import InputError, did_you_mean
+from medanno.errors import InputError, did_you_mean, require
 from medanno.formats.text import stated_encoding
 from medanno.progress import show_logged_warnings
 
@@ -67,6 +68,8 @@ def run(argv: Sequence[str], owns_process: bool = False) -> None:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
+    if parser.epilog and name in TAKE_SETTINGS and {"-h", "--help"} & set(argv):  # It reads every recipe's file.
+        parser.epilog += f"\n\nrecipes:\n{describe_recipes()}"
     parser.add_argument(
         "--import", dest="imports", action="append", default=[], metavar="FILE", help="first import this file or module"
     )
@@ -82,5 +85,20 @@ def run(argv: Sequence[str], owns_process: bool = False) -> None:
     encoding = args.encoding if name in TAKE_ENCODING else flags.data.get("encoding")
     with quiet_libraries(), stated_encoding(None if encoding == "null" else encoding):
         for source in args.imports:
-            import_user_code(source)
+            _import_user_code(source)
         command.run(args)
+
+
+def _import_user_code(name: str) -> None:
+    """Imports a file under its stem, as a YAML `class_path` names it; or a module, also from the current folder."""
+    path = Path(name).expanduser().resolve() if name.endswith(".py") else None
+    require(path is None or path.is_file(), f"--import {name}: no such file. Check the path.")
+    sys.path.append(str(path.parent if path else Path.cwd()))  # Last, so that nothing there hides a library.
+    try:
+        module = import_module(path.stem if path else name)
+    except ImportError as error:
+        missing = f"the module {error.name} is missing" if isinstance(error, ModuleNotFoundError) else error
+        raise InputError(f"--import {name}: {missing}. Install it, or check its name.") from error
+    if path and Path(getattr(module, "__file__", None) or "").resolve() != path:
+        # Such as train.py beside a package of that name.
+        raise InputError(f"--import {name}: another module is called {path.stem} too. Rename the file.")
