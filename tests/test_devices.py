@@ -68,8 +68,8 @@ def test_mixed_precision_trains_like_float32(one_step, device, recipe, tmp_path)
     mixed = one_step(recipe, "mixed", f"--trainer.accelerator {device} --trainer.precision bf16-mixed")
     assert 1e-4 < (exact - mixed).norm() / exact.norm() < 0.3
     stored = torch.load(tmp_path / "mixed/model.ckpt")
-    for part in (stored["system"], *stored["encoders"].values()):
-        assert {weight.dtype for weight in part["weights"].values()} <= {torch.float32, torch.int64}
+    parts = stored["system"], *stored["encoders"].values()
+    assert {weight.dtype for part in parts for weight in part["weights"].values()} - {torch.int64} == {torch.float32}
 
 
 def test_accumulated_batches_have_the_gradients_of_a_large_one(one_step):

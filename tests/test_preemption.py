@@ -32,7 +32,7 @@ def signal_with_workers():
 
 def assert_same_training(one, other):
     for name in ("last.ckpt", "best.ckpt"):
-        if (one / name).exists():
+        if name == "last.ckpt" or (one / name).exists() or (other / name).exists():
             first, second = (torch.load(run / name) for run in (one, other))
             assert (first["epoch"], first["global_step"]) == (second["epoch"], second["global_step"])
             torch.testing.assert_close(first["state_dict"], second["state_dict"], rtol=0, atol=0)

@@ -37,6 +37,7 @@ def test_one_two_and_three_processes_evaluate_alike(uneven, encoder, tagger, tmp
         for more in (tmp_path / "2" / name, tmp_path / "3" / name):
             assert rows_of(more / "predictions.csv") == rows_of(one / "predictions.csv")
             assert metrics_in(more) == pytest.approx(metrics_in(one), abs=1e-5)
+    assert len(rows_of(tmp_path / "1/one.csv")) == 1
     assert len({(tmp_path / ranks / "one.csv").read_text() for ranks in "123"}) == 1
 
 
@@ -54,6 +55,7 @@ def test_two_processes_have_the_gradients_of_one(cli, uneven, encoder, tmp_path)
         statistics = [
             {name: value for name, value in run["state_dict"].items() if "running" in name} for run in (one, two)
         ]
+        assert bool(statistics[0]) == (recipe != "tagger")  # Its encoder is frozen.
         torch.testing.assert_close(*statistics, rtol=1e-4, atol=1e-5)
 
 

@@ -87,6 +87,7 @@ def test_an_offline_runs_turns_join_when_they_are_synced(server, train, tmp_path
     assert [row["valid_loss"] for row in rows if "valid_loss" in row] == before.curve("valid_loss") + after.curve(
         "valid_loss"
     )
+    assert sum("valid_loss" in row for row in rows) == 3
     assert [row["_step"] for row in rows] == list(range(len(before.history + after.history)))
 
 
@@ -121,6 +122,7 @@ def test_tables_on_request(data, encoder, tmp_path):
     predicted = {row["ID"]: row["Caption"] for row in rows_of(tmp_path / "nn/predictions.csv")}
     trained = {row["ID"]: row["Caption"] for row in rows_of(data / "train_captions.csv")}
     rows = table_in(tmp_path / "nn")
+    assert len(rows) == 3
     assert [row["prediction"] for row in rows] == [predicted[row["id"]] for row in rows]
     assert [row["prediction"] for row in rows] == [trained[row["neighbour 1"].split()[0]] for row in rows]
     for name, least, width in (("nn", 4, 96), ("attention", 1, 4 * 160)):

@@ -9,7 +9,7 @@ from tests.support import ROOT, metrics_in, python
 
 pytestmark = pytest.mark.slow
 
-LITTER = shutil.ignore_patterns(".*", "build", "*.egg-info", "medanno-demo*")
+LITTER = shutil.ignore_patterns(".*", "__pycache__", "build", "*.egg-info", "medanno-demo*")
 
 
 def installed_files(folder):

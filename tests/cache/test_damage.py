@@ -83,7 +83,9 @@ def test_each_zeroed_file_of_a_terminology_is_made_again(opened, damage):
         return list(terminology.all_names()), [wordings.name(n, n) for n in rows], list(wordings.texts), sizes.tolist()
 
     expected = content()
-    for path in sorted(opened().folder.glob("*.npy")):
+    paths = sorted(opened().folder.glob("*.npy"))
+    assert {"texts.bytes.npy", "first_entries.npy"} < {path.name for path in paths}
+    for path in paths:
         damage(path)
         assert content() == expected, path.name
     zero(opened().folder / "terminology.json", 0)

@@ -50,7 +50,7 @@ def test_evaluate_score_predict_and_python_agree(cli, tagger, data, tmp_path):
     assert shown.err == ""
     assert medanno.evaluate(tagger / "model.ckpt", data) == metrics
     scores = cli(f"score concepts --gold {data}/test_concepts.csv --run {tmp_path}/eval/predictions.csv").json
-    assert scores == {key: metrics[key] for key in scores}
+    assert scores == {key: metrics[key] for key in ("f1", "f1_low", "f1_high", *scores)}
 
     images = sorted(data.glob("images/test*"))
     cli(f"predict --ckpt {tagger} --out {tmp_path}/run.csv", *images)

@@ -9,6 +9,7 @@ import yaml
 import medanno
 from medanno.cli.main import main
 from medanno.config.recipes import recipe_names
+from medanno.formats.images.labels import read_concepts
 from tests.support import metrics_in, rows_of
 
 pytestmark = pytest.mark.slow
@@ -120,6 +121,11 @@ def test_checkpoints_as_members(cli, tagger, data, tmp_path):
         f"system: concepts/ensemble\nmodel: {{rule: union}}\nmembers: [{tagger}/model.ckpt, concepts/frequent]"
     )
     cli(f"evaluate --config {tmp_path}/mine.yaml --data.root {data} --out {tmp_path}/eval")
-    alone, union = medanno.evaluate(tagger, data), metrics_in(tmp_path / "eval")
-    assert union["recall"] >= alone["recall"]
-    assert union["precision"] < alone["precision"]
+    cli(f"evaluate --config concepts/frequent --data.root {data} --out {tmp_path}/frequent")
+    alone = {p.id: set(p.concepts) for p in medanno.load(tagger).predict(sorted(data.glob("images/test*")))}
+    frequent, union = (read_concepts(tmp_path / name / "predictions.csv") for name in ("frequent", "eval"))
+    assert (
+        {id_: set(own) for id_, own in union.items()}
+        == {id_: alone[id_].union(frequent[id_]) for id_ in alone}
+        != alone
+    )

@@ -1,5 +1,7 @@
 """The commands that only read and write files."""
 
+import re
+
 import pytest
 
 from medanno.cli.main import COMMANDS
@@ -52,25 +54,41 @@ def test_check_counts_concepts(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_check_finds_the_published_counts(cli):
+def test_check_finds_vqameds_published_counts_and_its_near_copies(cli):
     facts = cli(f"check {shared('data/images/vqamed2019')} --json").json
     assert (facts["images"], facts["concepts"]["concepts"]) == (2631, 1293)
     assert facts["concepts"]["splits"]["valid"]["images_with_a_case_in_train"] == 176
     assert facts["concepts"]["splits"]["test"]["concept_uses_seen_in_train"] == 0.865
+    leaks = facts["leaks"]
+    copies = [pair["id"] for splits in leaks.values() for pair in splits["pairs"] if pair["kind"] == "near_copy"]
+    assert copies == ["synpic48021", "synpic48065", "synpic52596"]
+    assert (leaks["valid_in_train"]["shared_case"], leaks["test_in_train"]["shared_case"]) == (176, 0)
 
 
-LIGHT_LINES = [
-    *(f"-m medanno {command} --help" for command in ["", *COMMANDS]),
-    "train.py --help",
-    "evaluate.py --help",
-    "-m medanno check {a}",
-    "-m medanno score concepts --gold {a} --run {a}",
-]
+HELP_OF_EACH = """
+from contextlib import suppress
+from medanno.cli.main import COMMANDS, main
+for command in COMMANDS:
+    with suppress(SystemExit):
+        main([command, "--help"])
+"""
 
 
-@pytest.mark.parametrize("line", LIGHT_LINES)
-def test_help_and_light_commands_import_no_torch(line, runs):
-    log = python("-X", "importtime", *line.format(a=runs.split()[0]).split()).stderr
-    modules = {entry.rpartition("|")[2].strip() for entry in log.splitlines()}
+def output_without_torch(*arguments):
+    done = python("-X", "importtime", *arguments)
+    modules = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
     assert "medanno.errors" in modules
     assert "torch" not in modules
+    return done.stdout
+
+
+def test_no_help_imports_torch():
+    assert re.findall(r"usage: medanno (\S+)", output_without_torch("-c", HELP_OF_EACH)) == list(COMMANDS)
+    assert "COMMAND" in output_without_torch("-m", "medanno", "--help")
+    for command in ("train", "evaluate"):
+        assert output_without_torch(f"{command}.py", "--help").startswith(f"usage: medanno {command}")
+
+
+@pytest.mark.parametrize("line", ["check {a}", "score concepts --gold {a} --run {a}"])
+def test_light_commands_import_no_torch(line, runs):
+    assert output_without_torch("-m", "medanno", *line.format(a=runs.split()[0]).split())

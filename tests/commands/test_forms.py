@@ -60,7 +60,7 @@ def test_multi_gives_what_sentence_transformers_gives(cli, multi, form, sentence
         metrics["f1"],
     )
     scores = cli(f"score forms --gold {form}/gold.test.csv --run {tmp_path}/eval/predictions.csv").json
-    assert scores == {key: metrics[key] for key in scores}
+    assert scores == {key: metrics[key] for key in ("f1", "f1_low", "f1_high", *scores)}
     assert medanno.evaluate(tmp_path / "eval", form) == metrics
     (prediction,) = medanno.load(tmp_path / "eval", model={"top_k": 7}).predict([ITEMS[0][0]])
     assert (len(set(prediction.concepts)), prediction.concepts[:3]) == (7, [row["concept_id"] for row in rows[:3]])

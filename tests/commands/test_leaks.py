@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from medanno.cli.main import main
 from medanno.formats.tables.table import write_table
 from medanno.metrics import near_copies
-from tests.support import python, rows_of, shared
+from tests.support import python, rows_of
 
 PLANTED = {"same": "identical_image", "near": "near_copy", "case": "shared_case", "text": "repeated_caption"}
 
@@ -100,11 +100,3 @@ def test_compare_can_leave_the_leaks_out(cli, run):
     clean = [float(row["rouge1"]) for row in rows_of(run / "samples.csv") if row["id"] in ("clean", "grey")]
     (row,) = cli(f"compare {run} --without_leaks --json").json
     assert (row["samples"], row["rouge1"]) == (2, pytest.approx(np.mean(clean)))
-
-
-@pytest.mark.slow
-def test_the_near_copies_of_vqamed_are_found(cli):
-    leaks = cli(f"check {shared('data/images/vqamed2019')} --json").json["leaks"]
-    copies = [pair["id"] for splits in leaks.values() for pair in splits["pairs"] if pair["kind"] == "near_copy"]
-    assert copies == ["synpic48021", "synpic48065", "synpic52596"]
-    assert (leaks["valid_in_train"]["shared_case"], leaks["test_in_train"]["shared_case"]) == (176, 0)

@@ -43,7 +43,7 @@ def assert_contract(name, size=None):
     assert restored.key == encoder.key == load_image_encoder(name, size, features).key
     encoder.unfreeze()
     encoder(torch.cat([pixels, pixels // 2])).sum().backward()
-    assert all(weight.grad is not None for weight in encoder.parameters() if weight.requires_grad)
+    assert {weight.grad is not None for weight in encoder.parameters() if weight.requires_grad} == {True}
 
 
 @pytest.mark.network

@@ -30,4 +30,4 @@ def test_caution_trades_detail_for_support(cli, data, encoder, tmp_path):
     )
     bold = medanno.evaluate(tmp_path, data, model={"caution": 0.0, "doubt_weight": 0.0})
     assert metrics_in(tmp_path)["supported"] > bold["supported"]
-    assert all(row["Supported"] for row in rows_of(tmp_path / "details.csv"))
+    assert {bool(row["Supported"]) for row in rows_of(tmp_path / "details.csv")} == {True}
