@@ -1,5 +1,6 @@
 """Language tags in one spelling, so that `de_DE`, `DE` and UMLS's `GER` meet."""
 
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
@@ -11,7 +12,7 @@ from medanno.errors import did_you_mean
 @cache
 def language_tag(written: str) -> str:
     """Lower-case BCP 47, such as `pt-br`, for a tag or a language's name. All else is only put in lower case."""
-    if not (written := written.strip().lower()):
+    if not (written := unicodedata.normalize("NFKC", written).strip().rstrip(".").lower()):
         return ""
     try:
         return langcodes.standardize_tag(written if is_language(written) else langcodes.find(written)).lower()

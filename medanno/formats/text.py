@@ -55,7 +55,7 @@ def likely_encoding(content: bytes) -> str | None:
     # chardet weighs only the first few kilobytes, and ASCII tells it nothing. An even offset suits UTF-16.
     beyond_ascii = re.search(rb"[\0\x80-\xff]", content)
     start = max(beyond_ascii.start() - 200, 0) // 2 * 2 if beyond_ascii else 0
-    sample = (content[start:] if beyond_ascii else content[:200]).removesuffix(b"\x1a")
+    sample = (content[start:] if beyond_ascii else content[:10_000]).removesuffix(b"\x1a")
     sample = sample.replace(b"\r", b"\n")  # Or a line's end would outweigh its letters.
     verdict = chardet.detect(
         sample, max_bytes=len(sample) + 1, compat_names=False, include_encodings=UNICODE + CODE_PAGES

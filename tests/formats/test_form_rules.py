@@ -219,7 +219,10 @@ def test_an_opal_dictionary_has_categories():
 
 
 def test_a_rows_language_may_be_a_name():
-    assert shown(saved("form.csv", "id,language,text\na,German,Husten\nb,English,Cough\n"), "de") == {"a": "Husten"}
+    assert shown(saved("form.csv", "id,language,text\na,German,Husten\nb,English,Cough\nc,ｄｅ.,Fieber\n"), "de") == {
+        "a": "Husten",
+        "c": "Fieber",
+    }
 
 
 @pytest.mark.parametrize(
@@ -228,6 +231,12 @@ def test_a_rows_language_may_be_a_name():
         ("id,language,text\na,de,Husten\nb,Germn,Fieber\n", "de", "line 3: 'germn' is no language"),
         ("id,langauge,text\na,de,Husten\nb,en,Cough\n", "de", "Did you mean language where the file has langauge"),
         ("id,text\na,Husten\n", "germn", "germn is no language, such as de. Did you mean de"),
+        ("variable,kind,wording\nage,integer,Age\njob,text,Job\ntown,text,Town\n", None, "with --data.text_column"),
+        (
+            "form_name,field_type,field_label\nf,text,Age\nf,radio,Sex\n",
+            None,
+            "needs the columns Variable / Field Name",
+        ),
         ("Nr,text\n2,Husten\n1,Fieber\n", None, "add --data.id_column Nr"),
     ],
 )

@@ -44,8 +44,11 @@ def read_question_table(path: Path, text_column: str | None = None, id_column: s
 
 
 def _check_columns(table: Table, text_column: str | None, id_column: str | None) -> None:
-    """Raises where a column that is not read seems to hold the languages, or numbers that ours would pass for."""
-    path = table.path
+    """Raises where the wrong column may be taken for the texts, or none for the languages or for numeric ids."""
+    path, width = table.path, max(sum(map(bool, table.headings)), 2)
+    # In a dictionary, the type "text" would make its row pass for the header.
+    if len(table.positions) == 1 and not text_column and any(sum(map(bool, row.cells)) >= width for row in table.above):
+        raise InputError(f"{path}: has no column text above its rows. Name the questions' with --data.text_column.")
     require(
         not id_column or "id" in table.positions,
         f"{path}: has no column {id_column}, which --data.id_column names. It has {some_of(table.headings, 30)}.",

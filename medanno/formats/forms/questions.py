@@ -159,8 +159,10 @@ def _contents(path: Path, text_column: str | None, id_column: str | None) -> tup
 def _likely_format(path: Path, start: Preview, text_column: str | None = None) -> str:
     """Never None, so that the likeliest reader can say what is wrong with the file."""
     suffix = path.suffix.lower()
-    # Also without its labels: the field type "text" would pass for a table's heading.
-    if start.has(REDCAP_COLUMNS, REDCAP_REQUIRED) or start.has(REDCAP_COLUMNS, ["id", "form", "type"]):
+    # Also without its labels or its ids, so that its reader says which is missing.
+    if any(
+        start.has(REDCAP_COLUMNS, own) for own in (REDCAP_REQUIRED, ["id", "form", "type"], ["label", "form", "type"])
+    ):
         return "redcap"
     if suffix == ".json" or is_json(start.text):
         is_table = start.has(QUESTION_COLUMNS | ({"text": (text_column,)} if text_column else {}), ["text"])
