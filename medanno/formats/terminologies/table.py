@@ -1,7 +1,6 @@
 """A terminology as a plain table, with a row for each name."""
 
 import ast
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -63,39 +62,36 @@ def _with_headings(table: Table) -> Table:
 
 
 def _names_in(table: Table, scan: Scan) -> Iterator[Name]:
+    scan.counts["rows"] += len(table.rows)
     for row in table.rows:
-        id_, name, source, code, group, language, synonyms = (table.cell(row, column) for column in TABLE_COLUMNS)
-        if not id_ or not name:
+        written, name, source, code, group, language, synonyms = [table.cell(row, column) for column in TABLE_COLUMNS]
+        if not written or not name:
             raise InputError(
-                f"{table.place(row)}: the row has no {'name' if id_ else 'id'}. Give it one, or remove it."
+                f"{table.place(row)}: the row has no {'name' if written else 'id'}. Give it one, or remove it."
             )
         if any(row.cells[len(table.headings) :]):
             raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
-        if (
-            (language := "" if language == "NA" else language)
-            and scan.languages
-            and not is_language(language_tag(language))
-        ):
+        language = "" if language == "NA" else language  # R writes NA for an empty cell.
+        if language and scan.languages and not is_language(language_tag(language)):
             raise InputError(
                 f"{table.place(row)}: {language!r} is no language. Write one such as en, or keep all with "
                 "--data.term_languages []."
             )
-        scan.counts["rows"] += 1
-        id_, written = restored_id(id_, table, row), id_
-        for role, texts in {
-            source: _listed(name, r"\|"),
-            f"{source or 'table'}:synonym": _listed(synonyms, "[|;\n]"),
-        }.items():
-            for text in texts:
-                if scan.keeps(role, language):
-                    yield Name(id_, text, role, id_ if code in ("", written) else code, group)
+        id_ = restored_id(written, table, row)
+        code = id_ if code in ("", written) else code
+        for text in _listed(name):
+            if scan.keeps(source, language):
+                yield Name(id_, text, source, code, group)
+        for text in _listed(synonyms, "|;\n") if synonyms else ():
+            if scan.keeps(role := f"{source or 'table'}:synonym", language):
+                yield Name(id_, text, role, code, group)
 
 
-def _listed(cell: str, separator: str) -> list[str]:
-    """The names in a cell: a list as JSON or pandas has it, or text with separators."""
-    if not cell:
-        return []
-    parts = cell.items if isinstance(cell, ListCell) else re.split(separator, cell)
+def _listed(cell: str, separators: str = "|") -> list[str]:
+    """The names in a cell: a list as JSON or pandas has it, or text with any of the separators."""
+    parts = cell.items if isinstance(cell, ListCell) else cell.split(separators[0])
+    for separator in "" if isinstance(cell, ListCell) else separators[1:]:
+        parts = [piece for part in parts for piece in part.split(separator)]
     if cell.startswith(("['", '["', "[]")):
         with suppress(ValueError, SyntaxError, TypeError):
             parts = list(map(str, ast.literal_eval(cell)))
