@@ -56,8 +56,9 @@ def registered_systems() -> dict[str, type["System"]]:
 
 def system_class(name: str) -> type["System"]:
     """A class that is not registered goes by its own name, and is found once something else has imported it."""
-    systems = registered_systems()
-    known = {cls.__qualname__: cls for cls in _subclasses(import_module("medanno.models").System)} | systems
+    if name in (systems := registered_systems()):
+        return systems[name]
+    known = {cls.__qualname__: cls for cls in _subclasses(import_module("medanno.models").System)}
     if name not in known:
         raise InputError(
             f"Unknown system {name}.{did_you_mean(name, systems)} If it is your own, add --import FILE, or import "
