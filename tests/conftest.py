@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -13,6 +14,13 @@ from medanno.demo.encoder import save_tiny_encoder
 from medanno.demo.images import draw_data_set
 from medanno.progress import warn_once
 from tests.stored.make import make_inputs
+
+
+@pytest.fixture(autouse=True)
+def quick_garbage_collection():
+    """Each full collection would walk the libraries' millions of objects, which took a fifth of the tests' time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

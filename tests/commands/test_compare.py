@@ -18,7 +18,8 @@ from medanno.demo.forms import write_form_data
 from medanno.formats.tables.table import write_table
 from medanno.metrics.sample_scores import SampleScores, read_sample_scores, write_sample_scores
 from medanno.runs import several_checkpoints
-from tests.support import metrics_in, python, rows_of
+from tests.run_commands import launch
+from tests.support import metrics_in, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -167,17 +168,9 @@ def test_a_crash_in_one_checkpoint_spares_the_rest(cli, runs, data, tmp_path, mo
 
 
 def test_two_processes_evaluate_several_checkpoints_as_one_does(runs, data, tmp_path):
-    flags = f"--data.root {data} --trainer.devices 2 --trainer.accelerator cpu --out {tmp_path}/out"
-    done = python(
-        "evaluate.py",
-        "--ckpt",
-        tmp_path / "missing",
-        runs / "nn",
-        *flags.split(),
-        code=2,
-        MEDANNO_CACHE=tmp_path / "cache",
-    )
-    assert done.stderr.count("1 of 2 checkpoints") == 1
+    line = f"evaluate --ckpt {tmp_path}/missing {runs}/nn --data.root {data} --out {tmp_path}/out"
+    first, second = launch(2, [line], MEDANNO_CACHE=tmp_path / "cache")
+    assert (first.code, second.code, (first.err + second.err).count("1 of 2 checkpoints")) == (2, 2, 1)
     assert rows_of(tmp_path / "out/nn/samples.csv") == rows_of(runs / "nn/samples.csv")
     assert len(rows_of(tmp_path / "out/comparison.csv")) == 2
     curves = [re.findall("<polyline.*", (f / "nn/report.html").read_text("utf-8")) for f in (tmp_path / "out", runs)]
