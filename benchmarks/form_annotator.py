@@ -26,12 +26,14 @@ import yaml
 
 from medanno.annotation.calibrations import LABSE, RELEASE_0_1
 from medanno.annotation.confidence import fit_weights
+from medanno.batches import Split
 from medanno.cli.allocator import keep_freed_memory
 from medanno.cli.quiet import quiet_libraries
 from medanno.datamodules.forms import FormData
 from medanno.encoders.questions import QuestionEncoder
 from medanno.formats.forms import Question
 from medanno.formats.tables.table import write_table
+from medanno.inputs.questions import QuestionInputs, forms_of
 from medanno.metrics.forms import pair_scores, resampling_groups
 from medanno.models.forms.contextual import ContextualAnnotator
 from medanno.models.forms.sbert import PAPER_MODELS, SentenceAnnotator
@@ -70,15 +72,17 @@ STEPS = {
 }
 
 
-def embedded(system: Any, data: FormData, split: str) -> Any:
-    data.select([split], True)
-    data.embed(system.encoders, DEVICE, [split])
-    return data.split(split)
+def embedded(system: Any, questions: Sequence[Question], data: FormData) -> Split[Question]:
+    return Split(list(questions), lambda: QuestionInputs(system.encoders, questions, data, DEVICE), data.batch_size)
+
+
+def questions_of(data: FormData, split: str) -> list[Question]:
+    data.load([split])
+    return data.splits[split]
 
 
 def predict(system: Any, questions: Sequence[Question], data: FormData) -> list[FormPrediction]:
-    data._inputs = list(questions)
-    return system.to(DEVICE).predict_split(embedded(system, data, "predict"))
+    return system.to(DEVICE).predict_split(embedded(system, questions, data))
 
 
 def show(name: str, questions: Sequence[Question], predictions: Sequence[FormPrediction]) -> None:
@@ -143,7 +147,8 @@ def show_calibration(questions: Sequence[Question], predictions: Sequence[FormPr
 def calibrate(roots: Sequence[str], **options: Any) -> None:
     """Each folder counts equally."""
     system = best(calibrate=True).to(DEVICE)
-    rows = [system.calibration_rows(embedded(system, FormData(root=root, **options), "dev")) for root in roots]
+    folders = [FormData(root=root, **options) for root in roots]
+    rows = [system.calibration_rows(embedded(system, questions_of(data, "dev"), data)) for data in folders]
     counts = np.hstack([np.full(len(right), 1000 / right.sum()) for _, right in rows])
     weights = fit_weights(np.vstack([features for features, _ in rows]), np.hstack([r for _, r in rows]), counts)
     print(yaml.safe_dump({"confidence_weights": weights}, sort_keys=False))
@@ -165,8 +170,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return calibrate(args.roots, fast=args.fast, lazy=args.lazy)
     for root in args.roots:
         data = FormData(root=root, language=args.language, fast=args.fast, lazy=args.lazy)
-        data.select([args.split], True)
-        questions, forms = data.split(args.split).samples, data.split(args.split).forms
+        forms = forms_of(questions := questions_of(data, args.split))
         print(f"{root}, {args.split}: {len(questions)} questions")
         for step in args.steps if "steps" in args.measures else ():
             show(step, questions, predictions := predict(STEPS[step](), questions, data))

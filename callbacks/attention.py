@@ -14,6 +14,8 @@ from medanno.report.attention import draw_attention
 class AttentionWriter(ResultsCallback):
     """Draws the attention maps of `AttentionCaptioner` into a folder."""
 
+    needs_files = True
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
 

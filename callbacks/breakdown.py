@@ -14,6 +14,8 @@ from medanno.formats.images.run_files import write_records
 class BreakdownWriter(ResultsCallback):
     """Writes a row for each value that `column` has in metadata.csv. `rows` holds them afterwards."""
 
+    needs_files = True
+
     def __init__(self, path: str | Path, column: str) -> None:
         self.path, self.column = Path(path), column
         self.rows: list[dict[str, Any]] = []

@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint, WeightAveraging
 from pytorch_lightning.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from medanno import checkpoint
+from medanno import checkpoint, migrations
 from medanno.distributed import collectives, lightning_internals, stopping
 from medanno.formats.run_folder import BEST, LAST
 from medanno.progress import note
@@ -60,9 +60,9 @@ class RunCheckpoints(ModelCheckpoint):
         position, epoch = content["position"], lightning_internals.finished_epochs(content)
         if len(position["random"]) == trainer.world_size:  # Else batches differ, and the epoch starts again.
             self._batches, self._random = position["batches"], position["random"][trainer.global_rank]
-        if self._batches:  # Release 0.1 had no stateful loader.
+        if self._batches:
             state = {"epoch": epoch, "batches": self._batches, "ranks": trainer.world_size}
-            lightning_internals.set_loader_state(content, state)
+            migrations.add_loader_state(content, state)
             note(f"Resuming in epoch {epoch + 1}, after batch {self._batches}.")
         else:
             lightning_internals.restart_epoch(content)
@@ -81,10 +81,7 @@ class RunCheckpoints(ModelCheckpoint):
         _set_random_state(self._random, trainer.strategy.root_device)  # The loader draws its seed next.
 
     def _best_score(self) -> float:
-        content = checkpoint.read_tensors(self.best)
-        if "valid_loss" in content:  # From release 0.1.
-            return content["valid_loss"]
-        return float(content["callbacks"][self.state_key]["best_model_score"])
+        return migrations.best_score(checkpoint.read_tensors(self.best), self.state_key)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_train_start(trainer, module)

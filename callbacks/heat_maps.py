@@ -22,10 +22,13 @@ class HeatMaps(ResultsCallback):
     With a `count`, only that many images get them: half the worst and half the best.
     """
 
+    needs_files = True
+
     def __init__(self, folder: str | Path | None = None, count: int | None = None) -> None:
         self.folder, self.count = folder and Path(folder), count
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        super().setup(trainer, module, stage)
         require(module.task == "concepts", f"Heat maps are for concepts, and this system predicts {module.task}.")
 
     def on_results(self, trainer: Trainer, module: Any) -> None:

@@ -22,8 +22,8 @@ class ReportWriter(ResultsCallback):
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn != "predict":
-            data = trainer.datamodule  # type: ignore[attr-defined]
-            report_into(self.folder, module, data, data.evaluated_split)
+            data = getattr(module.source, "data", None)
+            report_into(self.folder, module, data, data.evaluated_split if data else module.split_name)
             collectives.on_rank_zero(lambda: self._write_scores(module))
 
     def _write_scores(self, module: Any) -> None:

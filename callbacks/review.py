@@ -44,7 +44,7 @@ class ReviewWriter(PredictionWriter):
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        self.terminology, questions = data.concepts, data.split(data.evaluated_split).samples
+        self.terminology, questions = data.concepts, data.splits[data.evaluated_split]
         self.positions = {question.id: position for position, question in enumerate(questions)}
         outcomes = sorted(module.outcomes, key=lambda outcome: self.positions[outcome.sample.id])
         collectives.on_rank_zero(lambda: self._review([o.sample for o in outcomes], [o.prediction for o in outcomes]))

@@ -67,7 +67,7 @@ class PredictionTable(ResultsCallback):
         self.rows = rows
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
-        self._data = trainer.datamodule  # type: ignore[attr-defined]
+        self._data = getattr(module.source, "data", None)
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
                 collectives.on_rank_zero(partial(self._log_table, module, logger))
@@ -104,8 +104,8 @@ class PredictionTable(ResultsCallback):
         row |= {"gold": text(sample.label(module.task)), "prediction": text(prediction.label)}
         for place, neighbour in enumerate(prediction.neighbours[:NEIGHBOURS], 1):
             row[f"neighbour {place}"] = f"{neighbour.id} ({neighbour.similarity:.3f})"
-            row[f"neighbour {place} image"] = _thumbnail(self._data.folder.index.find(neighbour.id))
-        if getattr(prediction, "attention", None):
+            row[f"neighbour {place} image"] = _thumbnail(self._data and self._data.folder.index.find(neighbour.id))
+        if getattr(prediction, "attention", None) and sample.image:
             row["attention"] = wandb.Image(draw_attention(sample.image, prediction.attention))
         return row
 

@@ -1,28 +1,47 @@
-"""What the DataModules of all tasks share: Lightning's hooks, and the loaders."""
+"""What the DataModules of all tasks share: the connection to a module, and the loaders."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from medanno.batches import FITTING_SPLITS, Batch, Split
+from medanno.arguments import check_arguments, is_object
+from medanno.batches import FITTING_SPLITS, NoTensors
 from medanno.datamodules.loaders import ResumingSampler, StatefulLoader
 from medanno.distributed import collectives, stopping
-from medanno.lists import plain_data
+
+
+class Needs(NamedTuple):
+    """What a system needs of the data."""
+
+    task: str
+    other_labels: bool = False
+    tunes: bool = False
+    trains: bool = False
+
+
+class Batching(NamedTuple):
+    """How a system wants a loader's samples batched. `items` take their place, such as blocks of their text.
+
+    Without a `collate_fn`, it wants the pixels that the user's transform gives.
+    """
+
+    collate_fn: Callable[[list[Any]], Any] | None
+    reads_pixels: bool = False
+    items: Sequence[Any] | None = None
 
 
 @dataclass(eq=False, repr=False)
 class Data(LightningDataModule):
-    """The base class of our DataModules.
+    """The base class of our DataModules, which read, split and batch samples.
 
-    A subclass's fields are its `--data.*` flags. It serves whichever system the Trainer is running.
+    A subclass's fields are its `--data.*` flags.
     """
 
     fast: bool = field(default=False, kw_only=True)
@@ -37,80 +56,78 @@ class Data(LightningDataModule):
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
-        for setting in fields(self):
-            setattr(self, setting.name, plain_data(getattr(self, setting.name)))
-        self.save_hyperparameters()
-        self.splits: dict[str, Any] = {}
+        check_arguments(self)
+        self.save_hyperparameters(ignore=[own.name for own in fields(self) if is_object(getattr(self, own.name))])
+        self.needs: Needs | None = None  # None unless one of our systems is connected.
+        self.batching: dict[str, Batching] = {}  # The system's, for train, valid, validate, test and predict.
+        self.splits: dict[str, list[Any]] = {}
         self.test_split: str | None = None  # What `test` and `predict` run on, if not the default.
         self.evaluated_split = "test"  # What the last `validate`, `test` or `predict` ran on.
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
-        self.training_items: Sequence[Any] | None = None
-        self.serves_training = False
-        self._inputs: list[Any] = []
-        self._served: tuple[Any, ...] | None = None
-        self._implied: dict[str, tuple[Any, Any]] = {}  # For each setting, what was given and what is in force.
-        self._has_inputs: dict[str, bool] = {}  # For each loaded split, whether its inputs were checked.
-        self._stage = ExitStack()
-        self.skips_unreadable = False  # If so, `select` leaves unreadable inputs out of the split `predict`.
+        self.keeps_samples = False  # Else each run of a Trainer reads the files again, which may have changed.
+        self.skips_unreadable = False  # If so, unreadable inputs are left out of the split `predict`.
         self.failures: list[str] = []  # A message for each input that was left out, equal on all ranks.
+        self._inputs: list[Any] = []
+        self._read_for: Any = None
+        self._cut_for: Any = None
+        self._has_inputs: dict[str, bool] = {}  # For each loaded split, whether its inputs were checked.
 
-    def setup(self, stage: str) -> None:
-        """Reads the labels and makes the splits. Without one of our systems, batches hold the samples alone."""
-        if self._is_running() and self.trainer and self.trainer.world_size == 1:
-            self._stage.enter_context(collectives.alone())  # The script may have a process group from an earlier run.
-        if system := self._system():
-            if stage == "fit":
-                system.connect_for_training(self)
-            return
-        if not (stage == "predict" and self._inputs):
-            self.serve(self.default_task(), other_labels=True)
-        splits = FITTING_SPLITS if stage == "fit" else [self._split_of(stage)]
-        self.load_splits(splits, needs_inputs=False)
-        self.embed([], torch.device("cpu"), splits)
-        self.training_items = None
+    # Samples
 
-    def teardown(self, stage: str) -> None:
-        """The next run reads the files again, which may have changed by then."""
-        self._served, self._has_inputs = None, {}
-        self._stage.close()
+    def connect(self, needs: Needs) -> None:
+        """From now on, labels are read and splits are cut for such a system."""
+        self.needs = needs
 
-    def on_exception(self, exception: BaseException) -> None:
-        self.teardown("")
+    def connect_command(self, system: Any) -> Self:
+        """For a command, which reads each file once however many Trainers it runs."""
+        self.keeps_samples = True
+        self.connect(Needs(system.task, system.needs_other_labels, system.tunes and not system.is_built, system.trains))
+        return self
 
-    def serve(self, task: str, other_labels: bool = False, tunes: bool | None = None, trains: bool = False) -> None:
-        """Reads the labels for such a system, unless it has. With `tunes` None, the splits stay cut as they are."""
-        if tunes is not None:
-            for name, (given, implied) in self._implied.items():
-                if getattr(self, name) == implied:
-                    setattr(self, name, given)
-            self._implied = {name: (getattr(self, name), v) for name, v in self.implied_settings(task, tunes).items()}
-            for name, (_, implied) in self._implied.items():
-                setattr(self, name, implied)
-            self.serves_training = trains
-        served = task, other_labels, self.serves_training, [getattr(self, setting.name) for setting in fields(self)]
-        if served != self._served:
-            self.splits, self._has_inputs = {}, {}
-            with collectives.together():
-                self.read(task, other_labels)
-            self._served = served
+    def disconnect(self) -> None:
+        self.batching = {}
+        if not self.keeps_samples:
+            self.needs = self._read_for = self._cut_for = None
 
-    def serve_system(self, system: Any) -> None:
-        """Reads the labels as that system's own run would. One that is built leaves the splits cut as they are."""
-        self.serve(system.task, system.needs_other_labels, None if system.is_built else system.tunes, system.trains)
+    def read_labels(self) -> None:
+        """Unless that has been done for these settings."""
+        needs = self.needs or Needs(self.default_task(), other_labels=True)
+        if (wanted := (needs.task, needs.other_labels, self._settings())) != self._read_for:
+            with collectives.together() if self.needs else nullcontext():
+                self.read(needs.task, needs.other_labels)
+            self._read_for = wanted
 
-    def load_splits(self, splits: Sequence[str], needs_inputs: bool) -> None:
-        """Adds those to `self.splits`, unless they are there."""
+    def load(self, splits: Sequence[str], needs_inputs: bool = False) -> None:
+        """Adds those to `self.splits`, unless they are there. With `needs_inputs`, images are checked and hashed."""
+        if set(splits) != {"predict"}:
+            self.read_labels()
+        if (
+            wanted := (self._read_for, self._settings(), self.needs and self.needs.trains, self.implied)
+        ) != self._cut_for:
+            self.splits, self._has_inputs, self._cut_for = {}, {}, wanted
         if any(self._has_inputs.get(name) not in (True, needs_inputs) for name in splits):
-            earlier = self.splits
-            self.select(splits, needs_inputs)
-            self.splits = earlier | self.splits
+            with nullcontext() if self.needs else collectives.alone():
+                self.splits |= self.select(splits, needs_inputs)
             self._has_inputs |= dict.fromkeys(splits, needs_inputs)
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """The settings whose defaults depend on the system, as they are in force."""
+        needs = self.needs or Needs(self.default_task())
+        return self.implied_settings(needs.task, needs.tunes)
+
+    def used_split_settings(self) -> dict[str, Any]:
+        return {name: self.implied.get(name, getattr(self, name)) for name in self.split_settings}
+
+    def _settings(self) -> list[Any]:
+        return [getattr(self, setting.name) for setting in fields(self)]
+
+    # What a subclass fills in
 
     def default_task(self) -> str:
         raise NotImplementedError
 
     def implied_settings(self, task: str, tunes: bool) -> dict[str, Any]:
-        """Defaults that depend on the system. They are written out, so that members split as their parent does."""
+        """Defaults that depend on the system. A job writes them out, so that members split as their parent does."""
         return {}
 
     @classmethod
@@ -118,78 +135,70 @@ class Data(LightningDataModule):
         """Those of a checkpoint's split settings that hold beside what the user has given."""
         return dict(stored)
 
-    def used_split_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.split_settings}
-
     def read(self, task: str, with_other_labels: bool = False) -> None:
-        """Reads and checks the labels, and makes the splits. Quick, and without collectives."""
+        """Reads and checks the labels. Quick, and without collectives."""
         raise NotImplementedError
 
     def read_inputs(self, paths: Sequence[Path]) -> list[str]:
         """Makes those files and folders the split `predict`, and returns its ids."""
         raise NotImplementedError
 
-    def take_inputs(self, inputs: Sequence[Any]) -> None:
-        """Makes a script's own objects the split `predict`, in their order."""
+    def checked_inputs(self) -> list[Any]:
+        """The samples that `read_inputs` has found."""
+        return self._inputs
+
+    def samples_from(self, inputs: Sequence[Any]) -> list[Any]:
+        """A sample for each of a script's own objects, in their order. It changes nothing."""
         raise NotImplementedError
 
     def split_named(self, name: str | None, is_fitted: bool) -> str:
         """The split that the user's `--split` means, or the default one."""
         raise NotImplementedError
 
-    def select(self, splits: Sequence[str], needs_inputs: bool) -> None:
-        """Checks those splits' inputs, and fills `self.splits` with a `Split` and torch Dataset for each."""
-        raise NotImplementedError
-
-    def check_encoders(self, encoders: Sequence[Any], device: torch.device, splits: Sequence[str]) -> None:
-        """Finds out, before long work starts, whether those can read the selected splits."""
-
-    def embed(self, encoders: Sequence[Any], device: torch.device, splits: Sequence[str]) -> None:
-        """Fills the frozen encoders' caches. From now on, those splits' batches have an entry for each encoder."""
+    def select(self, splits: Sequence[str], needs_inputs: bool) -> dict[str, list[Any]]:
+        """Those splits' samples."""
         raise NotImplementedError
 
     def signature(self, splits: Sequence[str]) -> str:
         """A digest of those splits, which tells whether a finished run was made from them."""
         raise NotImplementedError
 
-    def signature_by_size(self, splits: Sequence[str]) -> str:
-        """The `signature` of release 0.1, which knew an image by its size. It finds that release's runs."""
-        return self.signature(splits)
-
-    def input_digests(self, split: str) -> set[str]:
-        """The digests that a checkpoint records for the training or the validation split."""
-        return set()
-
-    def split(self, name: str) -> Split[Any]:
-        return self.splits[name]
-
     def column_values(self, column: str, samples: Sequence[Any]) -> dict[str, str]:
         """Each sample's value, by its id, to break scores down by."""
         raise NotImplementedError
 
-    def input_vectors(self, encoders: Sequence[Any], device: torch.device) -> tuple[list[str], list[np.ndarray]]:
-        """The ids of the split `predict`, and each encoder's vectors for it."""
-        self.select(["predict"], needs_inputs=True)
-        self.embed(encoders, device, ["predict"])
-        split = self.split("predict")
-        return [sample.id for sample in split.samples], [split.vectors(encoder).numpy() for encoder in encoders]
+    def names_of_concepts(self) -> dict[str, str]:
+        return {}
 
     def counts(self, split: str) -> dict[str, float]:
         """What metrics.json says of the split itself."""
         return {}
 
-    def loader_options(self, split: str) -> dict[str, Any]:
-        raise NotImplementedError
+    def loader_options(self, samples: list[Any], batching: Batching | None, is_training: bool) -> dict[str, Any]:
+        """The DataLoader's `dataset`, `collate_fn` and whatever else it needs."""
+        dataset = batching.items if batching and batching.items is not None else samples
+        return {"dataset": dataset, "collate_fn": batching.collate_fn if batching else NoTensors}
+
+    def own_sampler(self, dataset: Any) -> Any:
+        """What draws the training samples, if not a plain shuffle."""
+        return None
+
+    # Lightning's hooks
+
+    def teardown(self, stage: str) -> None:
+        self.disconnect()
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader("train", StatefulLoader, is_training=True)
+        self.load(FITTING_SPLITS)
+        return self._loader("train", self.batching.get("train"), StatefulLoader, is_training=True)
 
     def val_dataloader(self) -> Any:
-        if self._is_running() and self.trainer and self.trainer.state.fn == "validate":
+        if self.trainer and self.trainer.state.fn == "validate" and self.trainer.state.status == "running":
             return self._evaluation_loader("validate")
-        system, split = self._system(), "valid" if "valid" in self.splits else self._split_of("validate")
-        is_used = len(self.splits[split]) and (system is None or system.validates)
-        return self._loader(split, StatefulLoader) if is_used else []
+        if self.batching:
+            return self._loader("valid", self.batching["valid"], StatefulLoader) if "valid" in self.batching else []
+        self.load(FITTING_SPLITS)
+        return self._loader("valid", None, DataLoader) if self.splits["valid"] else []
 
     def test_dataloader(self) -> DataLoader[Any]:
         return self._evaluation_loader("test")
@@ -197,62 +206,30 @@ class Data(LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Any]:
         return self._evaluation_loader("predict")
 
-    def _is_running(self) -> bool:
-        return self.trainer is not None and self.trainer.state.status == "running"
-
-    def _system(self) -> Any:
-        """The running Trainer's module, if it is one of ours."""
-        module = self.trainer.lightning_module if self.trainer and self._is_running() else None
-        return module if hasattr(module, "connect_for_training") else None
+    def _evaluation_loader(self, stage: str) -> DataLoader[Any]:
+        self.evaluated_split = self._split_of(stage)
+        self.load([self.evaluated_split])
+        return self._loader(self.evaluated_split, self.batching.get(stage), DataLoader)
 
     def _split_of(self, stage: str) -> str:
+        if stage == "predict" and self._inputs:
+            return "predict"
         if stage == "validate":
             return self.split_named("valid", is_fitted=True)
-        if self.test_split or (stage == "predict" and self._inputs):
-            return self.test_split or "predict"
-        only = self.split_named(None, is_fitted=True)
-        return "test" if only == "train" else only
+        only = self.test_split or self.split_named(None, is_fitted=True)
+        return "test" if only == "train" and not self.test_split else only
 
-    def _evaluation_loader(self, stage: str) -> DataLoader[Any]:
-        if (system := self._system()) is None:
-            return self._loader(self._split_of(stage), DataLoader)
-        # A command's last look at the validation split must not land on the training curves.
-        name = "valid" if stage == "validate" else "final_valid" if self.test_split == "valid" else self.test_split
-        with torch.inference_mode(False), torch.no_grad():  # Layers made in inference mode could never train.
-            system.connect_for_evaluation(self, name or "test")
-            if not (stage == "predict" and self._inputs):
-                self.serve(system.task, system.needs_other_labels, system.tunes if stage == "validate" else None)
-            split, encoders = self._split_of(stage), system.all_encoders()
-            self.load_splits([split], bool(encoders))
-            self.evaluated_split = split
-            device = system.trainer.strategy.root_device
-            self.embed(encoders, device, [split])
-            system.to(device)
-        return self._loader(split, DataLoader)
-
-    def _loader(self, split: str, cls: type[DataLoader[Any]], is_training: bool = False) -> DataLoader[Any]:
+    def _loader(self, split: str, batching: Batching | None, cls: Any, is_training: bool = False) -> DataLoader[Any]:
+        options = self.loader_options(self.splits[split], batching, is_training)
+        options |= {"batch_size": self.batch_size, "persistent_workers": bool(options.get("num_workers"))}  # type: ignore[attr-defined]
+        if getattr(self.trainer, "overfit_batches", 0) and cls is StatefulLoader:  # Lightning wants its own sampler.
+            return DataLoader(**options)
         # The same sampler with one process as with many, so that an equal global batch holds the same samples.
-        items = self.training_items if is_training else None
-        dataset: Any = self.splits[split] if items is None else items
-        shuffles = is_training and not getattr(self.trainer, "overfit_batches", 0)
-        sampler = ResumingSampler(dataset, collectives.world_size(), collectives.rank(), shuffles, self.seed)
+        ranks = (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+        own = self.own_sampler(options["dataset"]) if is_training else None
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        sampler = ResumingSampler(options["dataset"], *ranks, is_training, seed, own)
         sampler.set_epoch(self.trainer.current_epoch if self.trainer else 0)  # Workers start before Lightning sets it.
-        options = self.loader_options(split)
-        return cls(
-            dataset,
-            sampler=sampler,
-            collate_fn=_as_it_is if items is None else _batch_of_items,
-            worker_init_fn=stopping.shield_worker,
-            generator=torch.Generator(),
-            persistent_workers=bool(options.get("num_workers")),
-            **options,
-        )
-
-
-def _as_it_is(batch: Any) -> Any:
-    """Our datasets make whole batches, in `__getitems__`."""
-    return batch
-
-
-def _batch_of_items(items: list[Any]) -> Batch[Any]:
-    return Batch(items, {})
+        if cls is StatefulLoader and self.trainer is None:  # Nobody would tell the sampler of a new epoch.
+            return DataLoader(**options, sampler=own, shuffle=own is None)
+        return cls(**options, sampler=sampler, worker_init_fn=stopping.shield_worker, generator=torch.Generator())

@@ -2,28 +2,18 @@
 
 import hashlib
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from medanno.annotation.cleanup import clean_form, section_title
-from medanno.annotation.lazy import partial_indexes
 from medanno.annotation.wordings import Wordings
 from medanno.batches import FITTING_SPLITS
 from medanno.cache.folder import cache_root, note_use
 from medanno.cache.terminologies import Terminology, open_terminology
 from medanno.datamodules.base import Data
-from medanno.datamodules.question_split import QuestionSplit
 from medanno.distributed import collectives
-from medanno.encoders.index import open_index
-from medanno.encoders.questions import QuestionEncoder
 from medanno.errors import InputError, require
 from medanno.formats.forms import Question, form_format
 from medanno.formats.forms.folder import CODED_FORMS, find_table, shown_questions, with_gold, with_known
@@ -125,15 +115,16 @@ class FormData(Data):
 
     def read_inputs(self, paths: Sequence[Path]) -> list[str]:
         self._inputs = shown_questions(paths, *self.reading)
+        self._has_inputs.pop("predict", None)
         return [question.id for question in self._inputs]
 
-    def take_inputs(self, inputs: Sequence[Any]) -> None:
+    def samples_from(self, inputs: Sequence[Any]) -> list[Question]:
         for position, text in enumerate(inputs):
             require(isinstance(text, str), f"predict takes the questions' texts, not {type(text).__name__}.")
             require(bool(text.strip()), f"The question at position {position} is empty. Leave it out.")
         language = language_tag(self.language or "")
         texts = [" ".join(unicodedata.normalize("NFC", text).split()) for text in inputs]
-        self._inputs = [Question(str(position), text, language=language) for position, text in enumerate(texts)]
+        return self._with_known([Question(str(place), text, language=language) for place, text in enumerate(texts)])
 
     def split_named(self, name: str | None, is_fitted: bool) -> str:
         require(name != "train", "Forms have the splits dev and test. Choose one with --split.")
@@ -141,59 +132,16 @@ class FormData(Data):
             return "dev" if self._file("questions", "dev") and not self._file("questions", "test") else "test"
         return "dev" if name == "valid" else name
 
-    def select(self, splits: Sequence[str], needs_inputs: bool) -> None:
+    def select(self, splits: Sequence[str], needs_inputs: bool) -> dict[str, list[Question]]:
         with collectives.together():
             chosen = {name: self._questions(name) for name in splits}
         collectives.on_rank_zero(lambda: self.concepts.release)  # One rank reads the files; the rest find its result.
         with collectives.together():
-            for name in chosen.keys() - set(FITTING_SPLITS) if self.known else ():
-                chosen[name] = with_known(
-                    chosen[name], list(map(Path, as_list(self.known))), self.concepts.concept_ids()
-                )
-            self.splits = {name: QuestionSplit(held, self.batch_size, self.concepts) for name, held in chosen.items()}
+            return {name: held if name in FITTING_SPLITS else self._with_known(held) for name, held in chosen.items()}
 
-    def check_encoders(self, encoders: Sequence[QuestionEncoder], device: torch.device, splits: Sequence[str]) -> None:
-        """By translating: nothing else finds every missing key, model or row. `embed` uses these texts."""
-        for split, encoder in product([self.splits[name] for name in splits], encoders):
-            if encoder.key not in split.texts:
-                texts = encoder.texts(split.samples, device)
-                if encoder.cleans:
-                    split.wordings[encoder.cleans] = wordings = self._wordings(encoder.cleans)
-                    for rows in split.forms:
-                        cleaned = clean_form([texts[row] for row in rows], wordings.acronyms)
-                        for row, text in zip(rows, cleaned, strict=True):
-                            texts[row] = text
-                split.texts[encoder.key] = texts
-
-    def embed(self, encoders: Sequence[QuestionEncoder], device: torch.device, splits: Sequence[str]) -> None:
-        self.check_encoders(encoders, device, splits)
-        require(
-            not (self.lazy and self.serves_training and "train" in splits),
-            "Fine-tuning mines its negatives from the whole index. Leave --data.lazy out.",
-        )
-        by_clean_up = defaultdict(list)
-        for encoder in {encoder.key: encoder for encoder in encoders if encoder.sentences}.values():
-            by_clean_up[encoder.cleans].append(encoder)
-        for split, (version, own) in product([self.splits[name] for name in splits], by_clean_up.items()):
-            names = split.wordings[version] if version else self.concepts
-            for encoder in own if split.samples else ():
-                self._embed_questions(split, encoder, device)
-            if self.lazy and split.samples:
-                split.indexes |= partial_indexes(names, own, split, device, self.fast)
-            elif not self.lazy and (split.samples or version):  # Fine-tuning may have synonyms alone.
-                for done, encoder in enumerate(own):
-                    split.indexes[encoder.key] = open_index(
-                        names, encoder.sentences, device, self.fast, encoder.name_prompt, len(own) - done
-                    )
-
-    def _embed_questions(self, split: QuestionSplit, encoder: QuestionEncoder, device: torch.device) -> None:
-        split.embeddings[encoder.key] = torch.from_numpy(
-            encoder.embed_questions(split.texts[encoder.key], device, self.fast)
-        )
-        titles = [section_title(question.section) for question in split.samples]
-        if encoder.cleans and any(titles):
-            vectors = encoder.embed_questions(titles, device, self.fast) * np.array(list(map(bool, titles)))[:, None]
-            split.embeddings[f"{encoder.key} section"] = torch.from_numpy(vectors)
+    def _with_known(self, questions: list[Question]) -> list[Question]:
+        sheets = list(map(Path, as_list(self.known or [])))
+        return with_known(questions, sheets, self.concepts.concept_ids()) if sheets else questions
 
     def signature(self, splits: Sequence[str]) -> str:
         return hashlib.sha256(repr([self.concepts.manifest, *map(self._questions, splits)]).encode()).hexdigest()
@@ -201,16 +149,6 @@ class FormData(Data):
     def column_values(self, column: str, samples: Sequence[Question]) -> dict[str, str]:
         require(column.lower() in ("form", "language", "section"), "For forms, --by takes form, language or section.")
         return {question.id: getattr(question, column.lower()) for question in samples}
-
-    def input_vectors(self, encoders: Sequence[Any], device: torch.device) -> tuple[list[str], list[np.ndarray]]:
-        """Of the questions as they are worded, which needs no terminology."""
-        found = [
-            encoder.embed_questions(encoder.texts(self._inputs, device), device, self.fast) for encoder in encoders
-        ]
-        return [question.id for question in self._inputs], found
-
-    def loader_options(self, split: str) -> dict[str, Any]:
-        return {"batch_size": self.batch_size}
 
     @cached_property
     def concepts(self) -> Terminology:
@@ -226,12 +164,13 @@ class FormData(Data):
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the terminology's files itself."""
         state = {name: value for name, value in vars(self).items() if name != "concepts"}
-        return state | {"splits": {}, "_has_inputs": {}, "_cleaned": {}}
+        return state | {"splits": {}, "_has_inputs": {}, "batching": {}, "_cleaned": {}}
 
     def has_split(self, split: str) -> bool:
         return split == "test" if self.questions else self._file("questions", split) is not None
 
-    def _wordings(self, version: int) -> Wordings:
+    def wordings(self, version: int) -> Wordings:
+        """The terminology's names after that version of their clean-up."""
         if version not in self._cleaned:
             collectives.on_rank_zero(lambda: Wordings(self.concepts, version).folder)  # The others find its result.
             with collectives.together():
@@ -259,10 +198,12 @@ class FormData(Data):
         if split == "predict":
             return self._inputs
         if split == "train":
-            is_used = self.serves_training if self.confirmed is None else self.confirmed
+            is_used = bool(self.needs and self.needs.trains) if self.confirmed is None else self.confirmed
             return self._confirmed_questions() if is_used else []
         if split == "valid":
-            return self._with_gold(*(self._in_root(kind, "dev") for kind in KINDS)) if self.tune_on_dev else []
+            return (
+                self._with_gold(*(self._in_root(kind, "dev") for kind in KINDS)) if self.implied["tune_on_dev"] else []
+            )
         path, gold = self._file("questions", split), self._file("gold", split)
         if path is None:
             raise InputError(f"There is no questions.{split}.tsv in --data.root. Add it, or use --data.questions FILE.")

@@ -1,33 +1,31 @@
 """The one DataModule for concepts, captions and SupCon."""
 
 import hashlib
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from PIL import Image
+from torch.utils.data import DataLoader
 
-from medanno.batches import FITTING_SPLITS
+from medanno import migrations
+from medanno.arguments import PYTHON_ONLY
+from medanno.batches import FITTING_SPLITS, Batch, vocabulary_of
 from medanno.cache.memos import memoised
-from medanno.datamodules.base import Data
-from medanno.datamodules.image_split import ImageSplit
-from medanno.datamodules.loaders import worker_count
+from medanno.datamodules.base import Batching, Data
+from medanno.datamodules.loaders import balanced_sampler, worker_count
+from medanno.datamodules.pixels import PixelDataset
 from medanno.distributed import collectives
-from medanno.encoders.embedding import embed_images, store_pixels
-from medanno.encoders.image import ImageEncoder
 from medanno.errors import InputError, require, some_of
-from medanno.formats.images.arrays import image_from_array
+from medanno.formats.images.arrays import image_source
 from medanno.formats.images.checks import Checked, check_images, content_digests, require_files, require_sound
 from medanno.formats.images.folder import ImageFolder, ImageSample
 from medanno.formats.images.ids import file_id
 from medanno.formats.images.index import ImageIndex
 from medanno.formats.images.label_table import KINDS, LabelColumns, Uncertain
 from medanno.formats.images.layout import SPLITS
-from medanno.formats.images.parquet import ParquetImage
+from medanno.formats.images.pictures import image_digest
 from medanno.progress import note, progress, warn_once
 from medanno.splits import in_cases_of, merged, split_by_case
 
@@ -39,7 +37,10 @@ LABEL_FILES = tuple(f"{split}_{kind}" for kind in KINDS for split in SPLITS)
 
 @dataclass(eq=False, repr=False)
 class ImageData(Data):
-    """Images with concepts or captions."""
+    """Images with concepts or captions.
+
+    Alone, or under a module that is not ours, a batch is a dict with `image`, `label` or `caption`, `id` and `case`.
+    """
 
     root: str | None = None
     """A folder with {train,valid,test}_{concepts,captions}.csv, and the images anywhere below it."""
@@ -93,6 +94,13 @@ class ImageData(Data):
     """Go on without the labelled images whose files are missing."""
     terminology: str | None = None
     """The names that the caption score concept_f1 looks for. By default those of cui_mapping.csv."""
+    sampler: Literal["balanced"] | Callable[..., Any] | None = None
+    """balanced draws training images with rare concepts more often. In Python, also a function from the list of
+    training samples to a Sampler."""
+    train_transform: Callable[..., Any] | None = field(default=None, metadata=PYTHON_ONLY)
+    """From a training image, in PIL's RGB, to an image, an array or a tensor. Floats reach the encoder as they are."""
+    eval_transform: Callable[..., Any] | None = field(default=None, metadata=PYTHON_ONLY)
+    """The same for all other images; and for training, if there is no `train_transform`."""
 
     source_settings = ("root", "images", *LABEL_FILES, "cases", "concept_names", "labels", "terminology")
     reading_settings = ("id_column", "label_column", "split_column", "uncertain", "skip_missing")
@@ -114,13 +122,24 @@ class ImageData(Data):
         self._missing: dict[str, int] = {}
         self.task = "concepts"
         self._given: dict[str, list[ImageSample]] = {}
-        self._on_gpu = False
+        self._checked: dict[Any, Checked] = {}
 
-    def setup(self, stage: str) -> None:
-        has_labels = any(map(self.folder.label_files, KINDS)) if stage == "predict" and not self._inputs else True
-        if not has_labels and self.folder.image_places:
-            self.read_inputs(self.folder.image_places)
-        super().setup(stage)
+    @property
+    def vocabulary(self) -> list[str]:
+        """The concepts of the training split, in the order of a batch's `label`."""
+        given = self.given_splits()
+        samples = self._choose(FITTING_SPLITS)["train"] if "train" in given else merged(*given.values())
+        return vocabulary_of([concept for sample in samples for concept in sample.concepts or ()])
+
+    def given_splits(self) -> dict[str, list[ImageSample]]:
+        """As the label files have them, before any cut."""
+        self.read_labels()
+        return self._given
+
+    def disconnect(self) -> None:
+        super().disconnect()
+        if not self.keeps_samples:
+            self._checked = {}
 
     def default_task(self) -> str:
         return "concepts" if self.folder.label_files("concepts") else "captions"
@@ -138,16 +157,17 @@ class ImageData(Data):
         named = {name.partition("_")[0] for name in LABEL_FILES if given.get(name)}
         if named and "train" not in named:
             return {"fast": stored.get("fast", False)}
+        if str(given.get("resplit")).lower() == "false":
+            stored = {**stored, "fractions": None}
         recut = [name for name in ("resplit", "folds", "holdout") if stored.get(name) and name not in given]
         if recut and (given.get("root") or named):
             flags = " ".join(f"--data.{name} {'false' if name == 'resplit' else 'null'}" for name in recut)
             note(f"Any training split is cut as it was for this checkpoint. To use the splits as given, add {flags}.")
-        # Release 0.1 took no case from a label table, and its splits must be cut again as they were.
-        return {"case_column": "", **stored} if recut else dict(stored)
+        return migrations.split_settings_to_recut(stored) if recut else dict(stored)
 
     def used_split_settings(self) -> dict[str, Any]:
         held_out = self.final or not (self.resplit or "valid" in self._given)
-        return super().used_split_settings() | {"holdout": self.holdout if held_out else None}
+        return super().used_split_settings() | ({} if held_out else {"holdout": None})
 
     def read(self, task: str, with_other_labels: bool = False) -> None:
         self.task = self.folder.kind = task
@@ -172,76 +192,59 @@ class ImageData(Data):
         index = own if len(paths) == 1 else ImageIndex(paths, None if faults is None else [])
         require(bool(index.ids), "\n".join(self.failures) or f"{some_of(paths)}: holds no image. Check the path.")
         self._inputs = [ImageSample(id_, index.find(id_)) for id_ in index.ids]
+        self._has_inputs.pop("predict", None)
         return index.ids
 
-    def take_inputs(self, inputs: Sequence[Any]) -> None:
-        sources = [_source(item) for item in inputs]
-        self._inputs = [
-            ImageSample(file_id(source) if isinstance(source, Path) else str(position), source)
-            for position, source in enumerate(sources)
-        ]
+    def checked_inputs(self) -> list[ImageSample]:
+        return self._with_digests({"predict": self._inputs})["predict"]
+
+    def samples_from(self, inputs: Sequence[Any]) -> list[ImageSample]:
+        sources = [image_source(item.numpy(force=True) if isinstance(item, torch.Tensor) else item) for item in inputs]
+        ids = [file_id(source) if isinstance(source, Path) else str(place) for place, source in enumerate(sources)]
+        return [ImageSample(id_, source, digest=image_digest(source)) for id_, source in zip(ids, sources, strict=True)]
 
     def split_named(self, name: str | None, is_fitted: bool) -> str:
+        self.read_labels()
         if name is None and is_fitted and len(self._given) == 1 and not ("train" in self._given and self.resplit):
             return next(iter(self._given))
         return "valid" if name == "dev" else name or "test"
 
-    def select(self, splits: Sequence[str], needs_inputs: bool) -> None:
+    def select(self, splits: Sequence[str], needs_inputs: bool) -> dict[str, list[ImageSample]]:
         chosen = self._choose(splits)
-        samples = {id(sample): sample for split in chosen.values() for sample in split}
         if needs_inputs or self.folder.index.ids:
             with collectives.together():
-                require_files(list(samples.values()), self.folder.image_places)
+                require_files([sample for split in chosen.values() for sample in split], self.folder.image_places)
         if needs_inputs:
-            checked = dict(zip(samples, _checked(list(samples.values())), strict=True))
-            if self.skips_unreadable and (readable := [s for s in chosen.get("predict", []) if checked[id(s)].digest]):
-                faults = (checked[id(sample)].fault for sample in chosen["predict"])
-                self.failures, chosen["predict"] = (
-                    list(dict.fromkeys([*self.failures, *filter(None, faults)])),
-                    readable,
-                )
-            with collectives.together():
-                require_sound([checked[id(sample)] for split in chosen.values() for sample in split])
-            chosen = {name: [replace(s, digest=checked[id(s)].digest) for s in split] for name, split in chosen.items()}
+            chosen = self._with_digests(chosen)
         for name in ("valid", "test") if "train" in chosen and not self.final else ():
             if shared := in_cases_of(chosen.get(name, []), chosen["train"]):
                 warn_once(
                     f"{len(shared)} of {len(chosen[name])} {name} images share a case with train, which flatters "
                     "their scores. --data.resplit true keeps each case in one split."
                 )
-        names = self.folder.concept_names() if any(sample.concepts for sample in chosen.get("train", [])) else {}
-        self.splits = {name: ImageSplit(split, self.batch_size, names) for name, split in chosen.items()}
+        return chosen
 
-    def embed(self, encoders: Sequence[ImageEncoder], device: torch.device, splits: Sequence[str]) -> None:
-        self._on_gpu = device.type == "cuda"
-        images = {sample.digest: sample.image for name in splits for sample in self.splits[name].samples}
-        caches = {}
-        for encoder in encoders:
-            if encoder.frozen and images:
-                cache = embed_images(encoder, images, device, self._workers(), self.fast)
-                caches[encoder.key] = cache  # Embedding brings the key up to date, so it comes first.
-            elif images:
-                threads = max(self._workers(), torch.get_num_threads())
-                caches[encoder.key] = store_pixels(encoder.preprocessing, images, threads)
-        for name in splits:
-            self.splits[name].caches = caches
-            self.splits[name].preprocessings = {e.key: e.preprocessing for e in encoders if not e.frozen}
+    def _with_digests(self, splits: dict[str, list[ImageSample]]) -> dict[str, list[ImageSample]]:
+        checked = self._checked
+        new = list(dict.fromkeys(s.image for split in splits.values() for s in split if s.image not in checked))
+        checked |= zip(new, _checked(new), strict=True)
+        if self.skips_unreadable and (readable := [s for s in splits.get("predict", []) if checked[s.image].digest]):
+            faults = (checked[sample.image].fault for sample in splits["predict"])
+            self.failures = list(dict.fromkeys([*self.failures, *filter(None, faults)]))
+            self._inputs = splits["predict"] = readable
+        with collectives.together():
+            require_sound([checked[sample.image] for split in splits.values() for sample in split])
+        return {name: [replace(s, digest=checked[s.image].digest) for s in split] for name, split in splits.items()}
 
-    def signature(self, splits: Sequence[str]) -> str:
-        return self._signature(splits, content_digests)
-
-    def signature_by_size(self, splits: Sequence[str]) -> str:
-        return self._signature(splits, lambda images: list(map(_file_size, images)))
-
-    def input_digests(self, split: str) -> set[str]:
-        return set(content_digests([sample.image for sample in self._choose(FITTING_SPLITS)[split]]))
-
-    def _signature(self, splits: Sequence[str], describe: Callable[[list[Any]], list[Any]]) -> str:
+    def signature(self, splits: Sequence[str], describe: Callable[[list[Any]], list[Any]] = content_digests) -> str:
         samples = [(name, sample) for name, split in self._choose(splits).items() for sample in split]
         images = describe([sample.image for _, sample in samples])
         facts = [(name, s.id, s.case, s.concepts, s.caption, i) for (name, s), i in zip(samples, images, strict=True)]
         references = [sample.references for _, sample in samples if sample.references]
         return hashlib.sha256(repr(facts + references).encode()).hexdigest()
+
+    def names_of_concepts(self) -> dict[str, str]:
+        return self.folder.concept_names() if any(sample.concepts for sample in self.splits["train"]) else {}
 
     def column_values(self, column: str, samples: Sequence[ImageSample]) -> dict[str, str]:
         return self.folder.column_values(column, [sample.id for sample in samples])
@@ -252,18 +255,46 @@ class ImageData(Data):
         listed = sum(sample.image is None for samples in self._given.values() for sample in samples)
         return {"missing_images": self._missing.get(split, 0), "missing_images_in_all_splits": listed}
 
-    def loader_options(self, split: str) -> dict[str, Any]:
-        workers = self._workers() if self.splits[split].preprocessings else 0
-        return {"batch_size": self.batch_size, "num_workers": workers, "pin_memory": self._on_gpu}
+    def loader_options(self, samples: list[Any], batching: Batching | None, is_training: bool) -> dict[str, Any]:
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        options: dict[str, Any] = {"num_workers": self.workers(device), "pin_memory": device.type == "cuda"}
+        if batching and batching.collate_fn:
+            options["num_workers"] *= batching.reads_pixels
+            return super().loader_options(samples, batching, is_training) | options
+        transform = (self.train_transform if is_training else None) or self.eval_transform
+        dataset = PixelDataset(samples, transform, None if batching else self.vocabulary if self._given else [])
+        return {"dataset": dataset, "collate_fn": dataset.collate, **options}
+
+    def pixel_loader(self, samples: list[ImageSample]) -> DataLoader[Any]:
+        """Those samples, through `eval_transform`."""
+        return DataLoader(batch_size=self.batch_size, **self.loader_options(samples, Batching(None), False))
+
+    def own_sampler(self, dataset: Any) -> Any:
+        if self.sampler is None:
+            return None
+        samples = self.splits["train"]
+        require(
+            getattr(dataset, "samples", dataset) is samples,
+            "--data.sampler draws images, and this system trains on blocks of text. Add --model.packing false.",
+        )
+        return balanced_sampler(samples) if self.sampler == "balanced" else self.sampler(samples)
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        if not self._inputs and self.folder.image_places and not any(map(self.folder.label_files, KINDS)):
+            self.read_inputs(self.folder.image_places)
+        return super().predict_dataloader()
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """Lightning would wait for the copy of anything but a bare tensor."""
-        return batch.to(device, non_blocking=device.type == "cuda")
+        if isinstance(batch, Batch):
+            return batch.to(device, non_blocking=device.type == "cuda")
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    def _workers(self) -> int:
+    def workers(self, device: torch.device) -> int:
+        """How many processes read images for that device."""
         if self.num_workers is not None:
             return self.num_workers
-        return min(8, worker_count(self.trainer.num_devices if self.trainer else None)) if self._on_gpu else 0
+        return min(8, worker_count(self.trainer.num_devices if self.trainer else None)) if device.type == "cuda" else 0
 
     def _choose(self, names: Sequence[str]) -> dict[str, list[ImageSample]]:
         is_cut = "train" in self._given and (self.resplit or list(names) != ["train"] or len(self._given) > 1)
@@ -290,15 +321,15 @@ class ImageData(Data):
         return found
 
     def _make_splits(self) -> dict[str, list[ImageSample]]:
-        splits = dict(self._given)
+        splits, holdout = dict(self._given), self.implied["holdout"]
         labelled = [sample for sample in merged(*splits.values()) if sample.label(self.task) is not None]
         if self.final:
             splits |= {"train": labelled, "valid": []}
         elif self.resplit:
-            parts = split_by_case(labelled, self.fractions or PAPER_FRACTIONS[self.task], self.split_seed)
+            parts = split_by_case(labelled, self.implied["fractions"], self.split_seed)
             splits = dict(zip(SPLITS, parts, strict=True))
-        if not splits.get("valid") and self.holdout:
-            shares = [1 - self.holdout, self.holdout]
+        if not splits.get("valid") and holdout:
+            shares = [1 - holdout, holdout]
             splits["train"], splits["valid"] = split_by_case(splits["train"], shares, self.split_seed)
         if self.folds:
             # Folds cut the training split alone: an ensemble of them tunes on the validation split.
@@ -315,18 +346,10 @@ class ImageData(Data):
         )
 
 
-def _source(item: Any) -> Path | Image.Image:
-    if isinstance(item, np.ndarray | torch.Tensor):
-        return image_from_array(item.numpy(force=True) if isinstance(item, torch.Tensor) else item)
-    is_known = isinstance(item, str | os.PathLike | Image.Image)
-    require(is_known, f"predict takes image paths and PIL images, arrays or tensors, not {type(item).__name__}.")
-    return item if isinstance(item, Image.Image) else Path(item)
-
-
-def _checked(samples: Sequence[ImageSample]) -> list[Checked]:
+def _checked(sources: Sequence[Any]) -> list[Checked]:
     """Each rank reads and decodes its shard. One that has passed before, with the same content, is only read."""
-    rows = collectives.shard(range(len(samples)))
-    images: list[Any] = [samples[row].image for row in rows]
+    rows = collectives.shard(range(len(sources)))
+    images = [sources[row] for row in rows]
     digests, results = content_digests(images) if len(images) >= MANY_IMAGES else None, list[Checked]()
 
     def passes() -> bool:
@@ -337,9 +360,4 @@ def _checked(samples: Sequence[ImageSample]) -> list[Checked]:
         passes()  # For its messages.
     mine = dict(zip(rows, results or map(Checked, digests or ()), strict=True))
     checked = {row: result for share in collectives.gather(mine) for row, result in share.items()}
-    return [checked[row] for row in range(len(samples))]
-
-
-def _file_size(image: Any) -> int:
-    path = image.path if isinstance(image, ParquetImage) else image
-    return path.stat().st_size if isinstance(path, Path) and path.exists() else 0
+    return [checked[row] for row in range(len(sources))]

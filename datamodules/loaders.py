@@ -1,27 +1,56 @@
 """Loaders that batch alike on any number of ranks, and go on in the middle of an epoch."""
 
 import os
-from collections.abc import Iterator
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import torch
 from pytorch_lightning.utilities import suggested_max_num_workers
-from torch.utils.data import DataLoader, DistributedSampler
+from pytorch_lightning.utilities.seed import isolate_rng
+from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
 
 from medanno.distributed import collectives
+from medanno.errors import require
 
 
 class ResumingSampler(DistributedSampler[int]):
     """A distributed sampler that can go on in the middle of an epoch.
 
     It skips `done` samples of `resumed_epoch`. Its length stays a whole epoch's, because Lightning counts on.
+    With a user's `own` sampler, it deals that one's draws out to the ranks.
     """
 
     resumed_epoch = done = 0
 
+    def __init__(self, dataset: Any, ranks: int, rank: int, shuffle: bool, seed: int, own: Any = None) -> None:
+        is_sharded = isinstance(own, DistributedSampler)
+        size = len(dataset) if own is None else len(own) * (ranks if is_sharded else 1)
+        super().__init__(range(size), ranks, rank, shuffle, seed)  # type: ignore[arg-type]
+        self.own = own
+
     def __iter__(self) -> Iterator[int]:
-        return islice(super().__iter__(), self.done if self.epoch == self.resumed_epoch else 0, None)
+        rows = super().__iter__() if self.own is None else self._drawn()
+        return islice(rows, self.done if self.epoch == self.resumed_epoch else 0, None)
+
+    def _drawn(self) -> Iterator[int]:
+        if hasattr(self.own, "set_epoch"):
+            self.own.set_epoch(self.epoch)
+        with isolate_rng(include_cuda=False):
+            torch.default_generator.manual_seed(self.seed + self.epoch)  # Alike on all ranks, and after resuming.
+            rows = list(self.own)
+        if isinstance(self.own, DistributedSampler):
+            return iter(rows)
+        return islice(cycle(rows), self.rank, self.total_size, self.num_replicas)
+
+
+def balanced_sampler(samples: Sequence[Any]) -> WeightedRandomSampler:
+    """Draws an image in inverse proportion to the uses of its rarest concept. Having none counts as a concept."""
+    require(any(sample.concepts for sample in samples), "--data.sampler balanced needs concepts to balance.")
+    labels = [[concept.upper() for concept in sample.concepts or ("",)] for sample in samples]
+    uses = Counter(concept for own in labels for concept in own)
+    return WeightedRandomSampler([1 / min(map(uses.__getitem__, own)) for own in labels], len(samples))
 
 
 class StatefulLoader(DataLoader[Any]):

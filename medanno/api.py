@@ -2,10 +2,12 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,50 +19,63 @@ from medanno.config.recipes import load_recipe
 from medanno.distributed import collectives
 from medanno.errors import InputError, require
 from medanno.formats.forms.coded import Annotation
-from medanno.formats.images.arrays import is_one_image
+from medanno.formats.images.arrays import is_dicom_dataset, is_one_image
 from medanno.lists import plain_data
+from medanno.precision import require_float64
 from medanno.predictions import Embeddings
-from medanno.runs.embedding import embed_inputs
 from medanno.runs.execution import train_job
 from medanno.runs.outputs import score_split, warn_about
-from medanno.runs.searching import search_terminology
+from medanno.runs.predicting import batches_of, embed_objects, search_terminology
 from medanno.runs.stored import Stored, open_checkpoint, require_predictions
 from medanno.runs.tracking import tracking_of
 from medanno.runs.trainers import start_processes
 
 PathLike = str | os.PathLike[str]
+_LOCKS: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()  # Apart from a Predictor, so that it pickles.
 
 
 class Predictor:
-    """A checkpoint, ready to predict. `system` is its LightningModule."""
+    """A checkpoint, ready to predict. `system` is its LightningModule.
+
+    It keeps nothing from one call to the next, and adds nothing to the cache. Calls from several threads take turns.
+    """
 
     def __init__(self, stored: Stored, device: torch.device) -> None:
+        require_float64(device)
         self.system = stored.system.to(device)
+        for encoder in self.system.all_encoders() if device.type != "cpu" else ():  # Else each call would move them.
+            encoder.to(device)
         self._data, self._path = stored.make_data(), stored.path
 
     def embed(self, inputs: Iterable[Any]) -> Embeddings:
         """The `ids` and the `vectors` that its encoders give those inputs."""
         require(bool(inputs := _listed(inputs)), "There is nothing to embed.")
-        with collectives.alone():
-            self._data.take_inputs(inputs)
-            return embed_inputs(self.system.all_encoders(), self._data, self.system.device)
+        with self._turn():
+            return embed_objects(self.system, self._data, inputs)
 
     def search(self, text: str, count: int = 10) -> list[Annotation]:
         """An annotator's best concepts for a term, or those with that id."""
         require(self.system.task == "forms", f"{self._path}: is for images. `search` needs an annotator of forms.")
-        return search_terminology(text, count, self._data, lambda: self.system)
+        with self._turn():
+            return search_terminology(text, count, self._data, lambda: self.system)
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
-        """One typed prediction for each image path, PIL image, array, tensor or question text, in their order."""
+        """One typed prediction for each input, in their order.
+
+        An image is a path, bytes, an open file, a PIL image, an array, a tensor or a pydicom dataset.
+        """
         require_predictions(type(self.system), self._path)
         if not (inputs := _listed(inputs)):
             return []
-        with collectives.alone():
-            encoders = self.system.all_encoders()
-            self._data.take_inputs(inputs)
-            self._data.select(["predict"], bool(encoders))
-            self._data.embed(encoders, self.system.device, ["predict"])
-            return self.system.predict_split(self._data.split("predict"))
+        with self._turn():
+            batches = batches_of(self.system, self._data, inputs)
+            return [prediction for batch in batches for prediction in self.system.predictions(batch)]
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Tokenizers and the encoders' quick paths serve one thread at a time."""
+        with _LOCKS.setdefault(self.system, threading.Lock()), collectives.alone():
+            yield
 
 
 def load(
@@ -142,7 +157,8 @@ def _devices(recipe: Mapping[str, Any], trainer: Mapping[str, Any]) -> Iterator[
 def _listed(inputs: Any) -> list[Any]:
     if isinstance(inputs, np.ndarray | torch.Tensor) and is_one_image(tuple(inputs.shape)):
         return [inputs]
-    return [inputs] if isinstance(inputs, str) or not isinstance(inputs, Iterable) else list(inputs)
+    is_one = isinstance(inputs, str | bytes | bytearray | memoryview) or hasattr(inputs, "read")
+    return [inputs] if is_one or is_dicom_dataset(inputs) or not isinstance(inputs, Iterable) else list(inputs)
 
 
 def _is_single(trainer: Mapping[str, Any]) -> bool:

@@ -9,20 +9,18 @@ from typing import Any
 
 import torch
 
-from medanno import __version__
+from medanno import __version__, migrations
 from medanno.errors import InputError
 from medanno.formats.atomic import atomic_path
 from medanno.hub import split_weights_file
 
 FORMAT = "medanno-checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "model.ckpt"
 
 
-def header(encoders: dict[str, Any]) -> dict[str, Any]:
-    """A file states the lowest version that can read it."""
-    version = 2 if any(map(is_named_only, encoders.values())) else 1
-    return {"format": FORMAT, "format_version": version, "medanno_version": __version__}
+def header() -> dict[str, Any]:
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "medanno_version": __version__}
 
 
 def is_named_only(encoder: dict[str, Any]) -> bool:
@@ -44,8 +42,7 @@ def read(path: Path) -> dict[str, Any]:
     """`path` is the file, or the run folder that holds it."""
     path = path / FILE_NAME if path.is_dir() else path
     content = read_tensors(path)
-    if isinstance(content, dict) and "loops" in content and "format" not in content and "position" in content:
-        raise InputError(f"{path}: is from medanno 0.1.0, and serves --resume only. Resume it, and use its model.ckpt.")
+    migrations.require_whole(content, path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{path}: is not a medanno checkpoint. Use the {FILE_NAME} of a run folder.")
     if content["format_version"] > FORMAT_VERSION:
@@ -53,6 +50,7 @@ def read(path: Path) -> dict[str, Any]:
             f"{path}: has format version {content['format_version']}, from medanno {content['medanno_version']}; "
             f"this one reads up to version {FORMAT_VERSION}. Upgrade medanno."
         )
+    migrations.upgrade_checkpoint(content)
     return content
 
 

@@ -35,6 +35,14 @@ def _restore(switch: Any, precision: str) -> None:
             switch.fp32_precision = attempt
 
 
+def require_float64(device: torch.device) -> None:
+    require(
+        device.type != "mps",
+        "Apple's GPU lacks the float64 in which ranks and thresholds are settled. "
+        'Set accelerator="cpu" in the Trainer, or device="cpu" in medanno.load.',
+    )
+
+
 def require_precision(precision: str) -> None:
     require(
         precision in ("32", "32-true", "16-mixed", "bf16-mixed"),

@@ -1,80 +1,158 @@
-"""The LightningModule that every system is: it sets itself up, scores each id once, and saves itself whole."""
+"""The LightningModule that every system is, and its life cycle in Lightning's hooks."""
 
 import inspect
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Callback, EarlyStopping, StochasticWeightAveraging
-from torch import Tensor, nn
+from pytorch_lightning.loggers import Logger
+from torch import nn
 
-from medanno import checkpoint
-from medanno.batches import Batch, Source, Split, digests_of
+from medanno.arguments import check_arguments, is_object, python_only
+from medanno.batches import Split
 from medanno.distributed import collectives
 from medanno.distributed.batch_norm import ActivatedSyncBatchNorm
-from medanno.errors import InputError, require
-from medanno.lists import plain_data
-from medanno.models import life_cycle, storage
-from medanno.models.handover import Handover
-from medanno.models.hooks import Outcome, SystemHooks
-from medanno.precision import full_precision, require_precision
+from medanno.errors import require
+from medanno.inputs.sources import DataSource, source_for
+from medanno.lists import as_list
+from medanno.models import storage
+from medanno.models.scoring import Scoring
+from medanno.precision import require_float64, require_precision
+from medanno.progress import note, warn
 from medanno.registry import system_class, system_name
-
-__all__ = ["Ensemble", "Outcome", "System", "digests_of"]
-PRETRAINED_SETTINGS = ("encoder", "image_size", "language_model", "summariser", "pooling", "lora")
-
-
-class Predictions(list[Any]):
-    """A batch's typed predictions."""
-
-    def to(self, *_: Any, **__: Any) -> Self:
-        """They hold no tensor. Without this, Lightning would try to move each frozen dataclass to the CPU."""
-        return self
 
 
 @dataclass(eq=False, repr=False)
-class System(SystemHooks):
+class System(Scoring):
     """The base class of every system.
 
-    A subclass's fields are its `--model.*` flags, and must be plain data. The constructor downloads nothing.
+    A subclass's fields are its `--model.*` flags. It fills in the steps that it needs, which run in this order:
+    `load_pretrained`, `prepare`, `create_layers`; in `fit`, `start_training` and `training_items`; then `tune` and
+    `build`. Loading a checkpoint calls only `create_layers`.
     """
 
+    task: ClassVar[str]
+    baseline_system: ClassVar[str | None] = None
+    """The name of the task's trivial system, whose scores stand beside this one's."""
+    trains: ClassVar[bool] = False
+    """It has a training loop."""
+    fits_in_build: ClassVar[bool] = False
+    """It learns weights in closed form, so both `train` and `evaluate --config` can make it."""
+    predicts: ClassVar[bool] = True
+    """Its checkpoint gives predictions, and not only an encoder for other systems."""
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """Settings that a flag may change in a checkpoint, because no weight or bank depends on them."""
+    remembered: ClassVar[tuple[str, ...]] = ()
+    """Attributes of plain data that a checkpoint keeps, beside parameters and buffers."""
+    earlier_settings: ClassVar[dict[str, Any]] = {}
+    """For settings that were added later, the values that keep a checkpoint without them as it was."""
+
     def __post_init__(self) -> None:
-        members = self.__dict__.pop("members", ())
-        SystemHooks.__init__(self)
-        for setting in fields(self):
-            if setting.name != "members":
-                setattr(self, setting.name, plain_data(getattr(self, setting.name)))
+        Scoring.__init__(self)
+        check_arguments(self)
+        members = vars(self).pop("members", ())
         self.members: Any = nn.ModuleList(m if isinstance(m, System) else storage.load_system(Path(m)) for m in members)
         self.member_groups = [-1 - place for place in range(len(members))]
-        self.save_hyperparameters(ignore="members")
+        unset = [name for name in python_only(type(self)) if not getattr(self, name)]
+        self.save_hyperparameters(ignore=["members", *self.objects(), *unset])
         # A plain list hides frozen encoders from DDP, optimisers, `train()` and casts.
-        self.encoders = []
-        self.trained_share = None
-        self.baseline: System | None = None
-        self.has_pretrained = self.has_layers = self.is_training = self.is_built = False
+        self.encoders: list[Any] = []
+        self.trained_share: float | None = None  # Of the first encoder's layers.
+        self.has_pretrained = self.has_layers = self.is_initialised = self.is_built = False
+        self.has_own_transform = False  # It has learnt from images that the user's code prepared.
+        self.missing_objects: list[str] = []  # Arguments that its checkpoint could not hold.
         self.seed = 0
         self.split_settings: dict[str, Any] = {}
-        self.trained_on = []
+        self.trained_on: list[str] = []
         self.tuned_on: list[str] = []
         self.run_id: str | None = None  # Of the W&B run that made it.
-        self.split_name = "test"
-        self.outcomes: list[Outcome] = []
-        self.metrics: dict[str, float] = {}
-        self._records: dict[str, Any] = {}
-        self._outcomes: dict[str, Outcome] = {}
-        self._own_ids: set[str] | None = None
-        self._handover = Handover()
+        self._placeholder = [nn.Parameter(torch.empty(0))]
         self._sync_batch_norm = ActivatedSyncBatchNorm()
+        self.register_load_state_dict_pre_hook(storage.before_loading)
+        self.register_state_dict_post_hook(storage.drop_parts_extra_state)
 
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments, less the members."""
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A network or a loss that is given as an argument stays out of the module tree."""
+        if name != "members" and callable(value) and name in (setting.name for setting in fields(self)):
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"source": None}
+
+    # What a subclass fills in
+
+    @property
+    def tunes(self) -> bool:
+        """It needs a validation split. If it trains, it logs `valid_loss`."""
+        return False
+
+    @property
+    def needs_other_labels(self) -> bool:
+        """It uses the images' concepts as well as their captions, where the data has both."""
+        return False
+
+    def check_members(self, tasks: Sequence[str]) -> None:
+        """Refuses the wrong number or kind of members, before any of them trains."""
+        require(not tasks, "This system takes no members. Remove them from the recipe, or use an ensemble.")
+
+    def load_pretrained(self) -> None:
+        """Fills `self.encoders`, and fetches any other pretrained weights."""
+
+    def prepare(self, train: Split[Any]) -> None:
+        """Sets what the layers' shapes depend on, such as a vocabulary."""
+
+    def check_labels(self, train: Split[Any]) -> None:
+        """Runs in place of `prepare` if it has its layers. It refuses training data that they do not fit."""
+
+    def create_layers(self) -> None:
+        """Makes the layers, from the settings and the remembered attributes alone."""
+
+    def start_training(self, train: Split[Any]) -> None:
+        """Initialises new layers from the data."""
+
+    def training_items(self, train: Split[Any]) -> Sequence[Any] | None:
+        """What our DataModules batch in place of the samples, such as blocks of their text. Each has an `id`."""
+        return None
+
+    def tune(self, valid: Split[Any]) -> None:
+        """Tunes once more, in float32 and for the final weights, what each validation epoch has tuned."""
+
+    def build(self, train: Split[Any], valid: Split[Any]) -> None:
+        """Makes banks and fits in closed form. Every rank runs it on the whole splits."""
+
+    def use_holdout(self, valid: Split[Any]) -> bool:
+        """With --final, after `build`: adds the held-out samples to its banks if it can, and says whether it did."""
+        return False
+
+    def create_baseline(self, cls: type["System"]) -> "System":
+        return cls()
+
+    def tuned_hparams(self) -> dict[str, Any]:
+        """The hyper-parameters that were tuned on the data, for the user and the logs."""
+        return {}
+
+    # What it is made of
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's, less the members and those without a flag."""
         own = [name for name in inspect.signature(type(self)).parameters if name in vars(self)]
         names = [*(setting.name for setting in fields(self)), *own]
-        return {name: getattr(self, name) for name in names if name != "members"}
+        return {name: vars(self)[name] for name in names if name not in ("members", *python_only(type(self)))}
+
+    def settings(self) -> dict[str, Any]:
+        """Those arguments that are plain data."""
+        return {name: value for name, value in self.arguments().items() if not is_object(value)}
+
+    def objects(self) -> dict[str, Any]:
+        """Those that are code, such as a network or a loss."""
+        return {name: value for name, value in self.arguments().items() if is_object(value)}
 
     def walk(self) -> Iterator["System"]:
         """This system and its members, at any depth."""
@@ -88,171 +166,253 @@ class System(SystemHooks):
     @property
     def validates(self) -> bool:
         """It has a validation step of its own, for `fit`."""
-        return type(self).validation_step is not System.validation_step
+        return type(self).validation_step is not Scoring.validation_step
 
     @property
     def builds_after_training(self) -> bool:
         return type(self).build is not System.build
 
-    # Setting up
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """Until it has layers, a placeholder: LightningCLI makes its `--optimizer` then, and `fit` fills that in."""
+        return super().parameters(recurse) if self.has_layers or not self.trains else iter(self._placeholder)
 
-    def setup(self, stage: str) -> None:
-        require(
-            hasattr(self.trainer.datamodule, "load_splits"),  # type: ignore[attr-defined]
-            f"{system_name(self)} reads its data through ImageData or FormData, or a subclass. "
-            f"Pass that, and not its loaders, as in: trainer.{getattr(stage, 'value', stage)}(model, data)",
-        )
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.members.eval()
+        return self
 
-    def connect_for_training(self, data: Source) -> None:
-        """The DataModule's `setup` calls this, because callbacks copy or freeze layers before a module's own runs."""
-        self._connect()
-        life_cycle.begin_training(self, data, self.trainer.strategy.root_device)
-        self._sync_batch_norm.note(self)
+    # The life cycle
 
-    def connect_for_evaluation(self, data: Source, name: str) -> None:
-        """The DataModule calls this for its loader, because Lightning reads a `ckpt_path` only after `setup`."""
-        self._connect()
-        self.split_name = name
-        if not self.is_built:
-            self._build(data)
-        self.eval()
+    def load_encoders(self) -> None:
+        """Loads the pretrained models, once. They do not shift the seed of what follows."""
+        if not self.has_pretrained:
+            with collectives.together(), torch.random.fork_rng(devices=[]):
+                self.load_pretrained()
+            self.has_pretrained = True
 
-    def _connect(self) -> None:
-        require_precision(self.trainer.precision)
-        self._take_over()
-        self.check_members([member.task if member.predicts else "encoder" for member in self.members])
-        self._records, self._outcomes, self._own_ids = {}, {}, None
+    def make_layers(self, train: Split[Any] | None = None) -> None:
+        """Unless it has them. Without `train`, their shapes must be known."""
+        if not self.has_layers:
+            self.load_encoders()
+            if train is not None:
+                self.prepare(train)
+            self._unfreeze_encoder()
+            self.create_layers()
+            self.has_layers = True
 
     def configure_callbacks(self) -> list[Callback]:
         """Early stopping after `patience` epochs, unless the Trainer's own callbacks decide when to stop."""
+        self.source = None
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        callbacks[:] = [_SetupFirst(), *(own for own in callbacks if not isinstance(own, _SetupFirst))]
         if self.trainer.state.fn != "fit":
             return []
         require(self.trains, f"{system_name(self)} is evaluation-only. Call `validate`, `test` or `predict` at once.")
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        is_decided = any(isinstance(callback, EarlyStopping | StochasticWeightAveraging) for callback in callbacks)
-        return [] if is_decided else self.early_stopping()
+        patience, monitor = getattr(self, "patience", None), getattr(self, "monitor", "valid_loss")
+        if not patience or any(isinstance(own, EarlyStopping | StochasticWeightAveraging) for own in callbacks):
+            return []
+        return [EarlyStopping(monitor, patience=patience, mode=getattr(self, "monitor_mode", "min"), strict=False)]
 
-    def early_stopping(self) -> list[Callback]:
-        return []
+    def setup(self, stage: str) -> None:
+        """Connects to the Trainer's data. For `fit`, it also makes the layers and fills the cache."""
+        if self.source:
+            return
+        require_precision(self.trainer.precision)
+        require_float64(self.trainer.strategy.root_device)
+        self.check_members([member.task if member.predicts else "encoder" for member in self.members])
+        self.source = source_for(self, self.trainer)
+        self.start_counting()
+        for part in self.walk():
+            part._broadcast_own_networks()
+        if stage != "fit":
+            self.source.connect_evaluation(stage)
+            return
+        require(
+            not self.missing_objects,
+            f"It was trained with your own `{'`, `'.join(self.missing_objects)}`, which no checkpoint holds. "
+            "Give that to `load_from_checkpoint` too.",
+        )
+        self.load_encoders()
+        self.seed, self.is_training, self.is_built = int(os.environ.get("PL_GLOBAL_SEED", 0)), True, False
+        self.has_own_transform = False
+        self._unfreeze_encoder()
+        if not self._waits_for_loaders():
+            self._start_fit()
+        self.members.requires_grad_(False)
+        self.train()
+        self._sync_batch_norm.note(self)
 
     def on_fit_start(self) -> None:
         self._sync_batch_norm.repair(self)
+        for group in (group for optimizer in self.trainer.optimizers for group in optimizer.param_groups):
+            if group["params"] and group["params"][0] is self._placeholder[0]:
+                group["params"] = [weight for weight in self.parameters() if weight.requires_grad]
+
+    def on_train_start(self) -> None:
+        if self._waits_for_loaders():
+            self._start_fit()
 
     def on_fit_end(self) -> None:
         self._sync_batch_norm.revert(self)
-        self._build(self.trainer.datamodule)  # type: ignore[attr-defined]
+        self._build_and_log()
         self.cpu()  # Where Lightning has left it.
 
-    def _build(self, data: Source) -> None:
-        life_cycle.build(self, data, self.trainer.strategy.root_device)
-        life_cycle.log_tuned_hparams(self, self.trainer.loggers)
-        if self.trainer.local_rank == 0:
-            self._handover.send(partial(storage.save_system, self))
+    def on_validation_start(self) -> None:
+        if not self.is_training:
+            self._start_evaluation()
+        elif self.validates:
+            self.source.start_evaluation("fit")
 
-    # Training
-
-    def log_training(self, name: str, value: Any, batch: Batch[Any]) -> None:
-        self.log(name, value, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(batch.samples))
-        if name == "train_loss":  # Rank 0's batch, so that no step waits for the others.
-            self.log("train_loss_step", value, on_step=True, on_epoch=False, batch_size=len(batch.samples))
-
-    def record_validation(self, batch: Batch[Any], **values: Tensor) -> None:
-        """Keeps a row of each tensor for each sample, until `validation_means`."""
-        on_cpu = {name: value.detach().double().cpu().numpy() for name, value in values.items()}
-        for row, id_ in enumerate(batch.ids):
-            self._records[id_] = {name: value[row] for name, value in on_cpu.items()}
-
-    def validation_means(self) -> dict[str, Tensor]:
-        """Means in which each sample counts once, however the sampler padded."""
-        records, self._records = list(collectives.gather_by_id(self._records).values()), {}
-        return {name: torch.tensor(sum(record[name] for record in records) / len(records)) for name in records[0]}
-
-    # Predicting and scoring
-
-    @torch.no_grad()
-    def predictions(self, batch: Batch[Any]) -> list[Any]:
-        with full_precision(self.device):  # Thresholds were tuned in float32.
-            return self.predict_batch(batch)
-
-    def predict_split(self, split: Split[Any]) -> list[Any]:
-        return [prediction for batch in split.batches() for prediction in self.predictions(batch.to(self.device))]
+    def on_test_start(self) -> None:
+        self._start_evaluation()
 
     def on_predict_start(self) -> None:
-        samples = self.trainer.predict_dataloaders.dataset.samples  # type: ignore[union-attr]
-        self._own_ids = {sample.id for sample in collectives.shard(samples)}
+        self._start_evaluation()
 
-    def predict_step(self, batch: Batch[Any], batch_index: int = 0) -> list[Any]:
-        """The batch's predictions, less the repeats that pad this rank's shard."""
-        predictions = self.predictions(batch)
-        if self._own_ids is None:
-            return Predictions(predictions)
-        self._outcomes.update((s.id, Outcome(s, p, None)) for s, p in zip(batch.samples, predictions, strict=True))
-        return Predictions(p for id_, p in zip(batch.ids, predictions, strict=True) if id_ in self._own_ids)
+    def teardown(self, stage: str) -> None:
+        if self.source:
+            self.source.exits.close()
+        self.source = None
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        self.trainer.callbacks = [own for own in callbacks if not isinstance(own, _SetupFirst)]  # type: ignore[attr-defined]
 
-    def on_predict_epoch_end(self) -> None:
-        self._gather_outcomes()
-        self.metrics, self._own_ids = {}, None
+    def build_from(self, data: Any, device: torch.device, loggers: Sequence[Logger] = ()) -> None:
+        """Builds a system that has no training loop from one of our DataModules, as `test` would."""
+        source = DataSource(self, data, device)
+        with source.exits:
+            self.finish(source)
+        self._log_tuned(loggers)
 
-    def test_step(self, batch: Batch[Any], batch_index: int) -> None:
-        self._keep_outcomes(batch)
+    def finish(self, source: Any, tunes: bool = False) -> None:
+        """Ends any training, tunes and makes the banks, unless that has been done. Every rank runs it.
 
-    def on_test_epoch_end(self) -> None:
-        self._log_scores()
+        With `tunes`, it does not learn from the validation split, on which its ensemble tunes.
+        """
+        if not (self.is_built or self.is_initialised or not self.trains):
+            warn(f"{system_name(self)} has not been trained. Call `Trainer.fit` first, or load a checkpoint.")
+        if self.is_built or (self.trains and self.has_layers and not source.has_training_data):
+            self._freeze_encoder()
+            return
+        is_new, (train, valid) = not self.has_layers, self._fitting_splits(source, tunes)
+        self.make_layers(train)
+        with torch.no_grad():
+            if is_new and self.trains:
+                self.to(source.device).start_training(train)
+            storage.require_numbers(self.state_dict(), f"{system_name(self)}: training diverged")
+            self._freeze_encoder(source.digests("train"))
+            self.is_training = False
+            self.to(source.device).eval()
+            if valid.samples:
+                self.tune(valid)
+            elif self.tunes:
+                note(f"{system_name(self)} had no validation data, so nothing was tuned.")
+            self.build(train, valid)
+            self._record_data(source, train, valid)
+            if self.split_settings.get("final") and self.tunes and self.use_holdout(valid):
+                self.trained_on = sorted({*self.trained_on, *source.digests("valid")})
+        self.is_built = True
 
-    def validation_step(self, batch: Batch[Any], batch_index: int) -> None:
-        """A system that trains computes its loss here."""
+    def _waits_for_loaders(self) -> bool:
+        """Plain loaders are best not asked for before Lightning has restored their state."""
+        return self.trainer.datamodule is None and self.has_layers and not self.source.has_started  # type: ignore[attr-defined]
 
-    def on_validation_batch_end(self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if not self.is_training:
-            self._keep_outcomes(batch)
+    def _start_fit(self) -> None:
+        train, valid = self._fitting_splits(self.source)
+        if self.has_layers:
+            self.check_labels(train)
+        self.make_layers(train)
+        with torch.no_grad():
+            self.to(self.source.device)
+            if not self.is_initialised:
+                self.start_training(train)
+            self._record_data(self.source, train, valid)  # Now, so that each epoch's checkpoint is whole.
+        self.is_initialised = True
+        self.source.start_training(train, valid, self.training_items(train))
 
-    def on_validation_epoch_end(self) -> None:
-        """Outside `fit`, the split is scored as a test split is."""
-        if not self.is_training:
-            self._log_scores()
+    def _start_evaluation(self) -> None:
+        """Lightning has restored any `ckpt_path` by now."""
+        stage = self.trainer.state.fn
+        with torch.inference_mode(False), torch.no_grad():  # Layers made in inference mode could never train.
+            self._build_and_log()
+            self.source.start_evaluation(stage)
+            self.to(self.source.device).eval()
+        self.split_name = self.source.split_name(stage)
 
-    def _keep_outcomes(self, batch: Batch[Any]) -> None:
-        baselines = self.baseline.predictions(batch) if self.baseline else [None] * len(batch.samples)
-        outcomes = map(Outcome, batch.samples, self.predictions(batch), baselines)
-        self._outcomes.update(zip(batch.ids, outcomes, strict=True))
+    def _build_and_log(self) -> None:
+        was_built = self.is_built
+        self.finish(self.source)
+        if not was_built:
+            self._log_tuned(self.trainer.loggers)
 
-    def _gather_outcomes(self) -> None:
-        self.outcomes, self._outcomes = list(collectives.gather_by_id(self._outcomes).values()), {}
+    def _fitting_splits(self, source: Any, tunes: bool = False) -> list[Split[Any]]:
+        self.load_encoders()
+        for member in self.members:
+            require(
+                member.is_initialised or not member.trains,
+                f"The member {system_name(member)} has not been trained. Call `Trainer.fit` on it first.",
+            )
+            member.finish(source, tunes or self.tunes)
+        return source.fitting_splits(self, tunes or self.tunes)
 
-    def _log_scores(self) -> None:
-        self._gather_outcomes()
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        self.metrics = self.score(self.outcomes) | data.counts(data.evaluated_split)
-        self.log_dict({f"{self.split_name}_{name}": value for name, value in self.metrics.items()}, sync_dist=True)
+    def _unfreeze_encoder(self) -> None:
+        if self.trained_share:
+            if self.encoders[0].frozen:
+                self.encoders[0].unfreeze(self.trained_share, only_adapters=bool(getattr(self, "lora", 0)))
+            self.encoders[0].attach_to(self)
+
+    def _freeze_encoder(self, trained_on: Sequence[str] = ()) -> None:
+        """From now on, a fine-tuned encoder's vectors are cached."""
+        if self.trained_share and not (encoder := self.encoders[0]).frozen:
+            encoder.trained_on = sorted({*encoder.trained_on, *trained_on})
+            encoder.freeze()
+
+    def _broadcast_own_networks(self) -> None:
+        """DDP makes the ranks' weights equal, but never sees a frozen encoder."""
+        for network in as_list(self.objects().get("encoder")) if collectives.world_size() > 1 else ():
+            if isinstance(network, nn.Module):
+                weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+                network.load_state_dict(collectives.on_rank_zero(weights.copy))
+
+    def _record_data(self, source: Any, train: Split[Any], valid: Split[Any]) -> None:
+        """Builds the baseline, and notes what the system has seen."""
+        if self.baseline_system and self.baseline is None:
+            self.baseline = self.create_baseline(system_class(self.baseline_system))
+            self.baseline.prepare(train)
+            self.baseline.build(train, valid)
+            self.baseline.has_pretrained = self.baseline.has_layers = self.baseline.is_built = True
+        self.split_settings = source.split_settings()
+        parts = [self, *self.members, *self.encoders]
+        self.trained_on = sorted({*source.digests("train"), *(digest for part in parts for digest in part.trained_on)})
+        tuned_here = source.digests("valid") if self.tunes else []
+        self.tuned_on = sorted({*tuned_here, *(digest for part in (self, *self.members) for digest in part.tuned_on)})
+
+    def _log_tuned(self, loggers: Sequence[Logger]) -> None:
+        if tuned := self.tuned_hparams():
+            for logger in loggers:
+                logger.log_hyperparams({"tuned": tuned})
+                logger.save()
+            note(f"{system_name(self)}: " + ", ".join(f"{name} {value}" for name, value in tuned.items()))
 
     # Checkpoints
 
+    def get_extra_state(self) -> Any:
+        """What makes the `state_dict` whole: the vocabulary, the thresholds and the encoders."""
+        return storage.sections(self, {}) if self.has_layers else None
+
+    def set_extra_state(self, state: Any) -> None:
+        """`storage.before_loading` has applied it, since layers must exist before their weights are loaded."""
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._take_over()
-        # Weight averaging saves its own copy of the module, which lacks whatever was built after it.
-        state = checkpoint["state_dict"]
-        for name, tensor in self.state_dict().items():
-            if name not in state or getattr(state[name], "shape", None) != getattr(tensor, "shape", None):
-                state[name] = tensor
-        checkpoint.update(storage.sections(self, state))
+        storage.complete(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "system" not in checkpoint:  # A last.ckpt of release 0.1.0.
-            return
         path = self.trainer.ckpt_path or "The checkpoint"
-        if self.trainer.state.fn == "fit":
+        if self.is_training and self.trainer.state.fn == "fit":
             storage.resume(self, checkpoint, path)
-            return
-        stored = checkpoint["system"]
-        _class_to_load(type(self), stored["name"], path)
-        defaults = {setting.name: setting.default for setting in fields(self)}
-        for name, value in storage.stored_settings(stored, type(self)).items():
-            if name not in self.adjustable or getattr(self, name) == defaults[name]:
-                setattr(self, name, value)
-                self.hparams[name] = value
-        self._handover.discard()
-        storage.restore_into(self, checkpoint, path)
-        checkpoint["state_dict"] = self.state_dict()
+        else:
+            storage.adopt(self, checkpoint, path)
+            if self.source:
+                self.source.connect_evaluation(self.trainer.state.fn)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -260,24 +420,10 @@ class System(SystemHooks):
     ) -> Self:
         """Opens any of our checkpoints, or a run folder, on the CPU or on the device `map_location`.
 
-        `kwargs` change settings. The file never runs code, whatever `weights_only` says.
+        `kwargs` change settings, and give objects again. The file never runs code, whatever `weights_only` says.
         """
-        path = Path(checkpoint_path)
-        content = checkpoint.read(path)
-        own = _class_to_load(cls, content["system"]["name"], path)
-        for name, value in kwargs.items():
-            is_free = name in own.adjustable or (own.trains and name not in PRETRAINED_SETTINGS)
-            is_kept = plain_data(value) == content["system"]["settings"].get(name)
-            require(is_free or is_kept, f"Another `{name}` would invalidate what {path} stores. Make a new system.")
-        system: Any = storage.restore_system(content, path, kwargs, own)
+        system: Any = storage.load_system(Path(checkpoint_path), kwargs, cls)
         return system.to(map_location) if isinstance(map_location, str | torch.device) else system
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._take_over()
-        return super().load_state_dict(*args, **kwargs)
-
-    def _take_over(self) -> None:
-        self._handover.receive(lambda path: storage.restore_into(self, checkpoint.read(path), path))
 
 
 @dataclass(eq=False, repr=False)
@@ -288,9 +434,11 @@ class Ensemble(System):
     """A list of modules, or of the paths of their checkpoints. Those that do not train are built on first use."""
 
 
-def _class_to_load(cls: type[System], name: str, path: Any) -> type[System]:
-    """The more specific of `cls` and the checkpoint's class."""
-    stored = cls if name == cls.__qualname__ else system_class(name)
-    if not issubclass(stored, cls) and not issubclass(cls, stored):
-        raise InputError(f"{path}: holds {name}, which is {stored.__name__} and not {cls.__name__}. Load it as that.")
-    return stored if issubclass(stored, cls) else cls
+class _SetupFirst(Callback):
+    """Runs the module's `setup` before the other callbacks' own, in which they copy or freeze its layers."""
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        System.setup(module, stage)
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        System.teardown(module, "")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from medanno.batches import Batch, Source
-from medanno.models import life_cycle
-from medanno.models.base import Outcome, System
+from medanno.batches import Batch
+from medanno.models.base import System
+from medanno.models.scoring import Outcome
 
 
 @dataclass(eq=False, repr=False)
@@ -22,11 +22,15 @@ class EncoderSystem(System):
     def create_probe(self) -> System:
         raise NotImplementedError
 
-    def connect_for_evaluation(self, data: Source, name: str) -> None:
-        super().connect_for_evaluation(data, name)
+    def finish(self, source: Any, tunes: bool = False) -> None:
+        is_evaluated = not self.is_training
+        super().finish(source, tunes)
+        if not is_evaluated:
+            return
         probe = self.create_probe()
         probe.encoders, probe.has_pretrained = self.encoders, True
-        life_cycle.build(probe, data, self.trainer.strategy.root_device)
+        probe.has_own_transform = self.has_own_transform
+        probe.finish(source)
         self._probes = [probe]  # A list keeps it out of the `state_dict`.
         self.baseline = self.baseline or probe.baseline
 

@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from medanno.batches import Batch, Split
+from medanno.batches import Batch, Split, digests_of
 from medanno.encoders.image import Features, load_image_encoder
 from medanno.formats.images.folder import ImageSample
 from medanno.lists import as_list
@@ -24,8 +24,8 @@ Images = Split[ImageSample]
 class OneEncoder(System):
     """A system that reads images through its `encoder`."""
 
-    encoder: str = "resnet50.a1_in1k"
-    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint."""
+    encoder: str | nn.Module = "resnet50.a1_in1k"
+    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint. In Python, also your own network."""
     image_size: int | None = None
     """The side, in pixels, that images are rescaled to. By default the encoder's own."""
 
@@ -67,7 +67,7 @@ class ImageBank(OneEncoder):
 
 def overlap_scores(system: System, samples: Sequence[ImageSample]) -> dict[str, float]:
     """The shares of the images that the system was trained on, and tuned on, whatever they were called then."""
-    if not any(sample.digest for sample in samples):
+    if not (system.trained_on and digests_of(samples)):
         return {}
     trained, tuned = set(system.trained_on), set(system.tuned_on)
     return {

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from medanno.encoders.image import load_image_encoder
 from medanno.errors import require
 from medanno.formats.images.folder import ImageSample
+from medanno.lists import as_list
 from medanno.models.base import System
 from medanno.models.images import ImageBatch, Images
 from medanno.models.kernel_ridge import KernelRidge
@@ -18,8 +19,9 @@ from medanno.models.kernel_ridge import KernelRidge
 class KernelSystem(System):
     """A system that fits a kernel ridge regression on frozen encoders' late layers."""
 
-    encoder: list[str] | str = "facebook/dinov2-base"
-    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint; or a list of them, to be joined."""
+    encoder: list[str | nn.Module] | str | nn.Module = "facebook/dinov2-base"
+    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint; or a list of them, to be joined.
+    In Python, also your own network."""
     image_size: int | None = None
     """The side, in pixels, that images are rescaled to. By default each encoder's own."""
     ridge: float = 0.2
@@ -30,12 +32,11 @@ class KernelSystem(System):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.ridge > 0 and self.landmarks > 1, "--model.ridge must be positive, and --model.landmarks above 1.")
-        require(bool(self.encoder), "--model.encoder must name at least one encoder.")
+        require(self.encoder not in ([], ""), "--model.encoder must name at least one encoder.")
 
     def load_pretrained(self) -> None:
         super().load_pretrained()
-        names = [self.encoder] if isinstance(self.encoder, str) else self.encoder
-        self.encoders = [load_image_encoder(name, self.image_size, "layers") for name in names]
+        self.encoders = [load_image_encoder(name, self.image_size, "layers") for name in as_list(self.encoder)]
 
     def create_layers(self) -> None:
         super().create_layers()

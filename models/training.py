@@ -1,20 +1,21 @@
 """The flags that every system with a training loop shares, and those of one that fine-tunes a pretrained network."""
 
+import inspect
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning.callbacks import Callback, EarlyStopping, EMAWeightAveraging, WeightAveraging
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Callback, EMAWeightAveraging, WeightAveraging
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, LinearLR, LRScheduler, ReduceLROnPlateau
 
 from medanno.batches import Batch
-from medanno.errors import require
+from medanno.errors import did_you_mean, require
 from medanno.models.base import System
-from medanno.models.optimiser import create_optimiser
 
 Schedule = Literal["constant", "cosine", "plateau"]
 
@@ -23,8 +24,8 @@ Schedule = Literal["constant", "cosine", "plateau"]
 class Training(System):
     """A system with a training loop. A subclass calls `optimise` from `configure_optimizers`."""
 
-    optimizer: str = "adam"
-    """Any of timm's optimisers, such as adamw, sgd or lamb."""
+    optimizer: str | Callable[..., Any] = "adam"
+    """Any of timm's optimisers, such as adamw, sgd or lamb. In Python, also a class, or a function of the weights."""
     weight_decay: float = 0.0
     """Biases and norm layers get none."""
     schedule: Schedule = "constant"
@@ -50,6 +51,8 @@ class Training(System):
         )
         require(0 <= self.warmup < 1, "--model.warmup is a share of the steps: at least 0, and below 1.")
         require(0 < (self.weight_averaging or 0.5) < 1, "--model.weight_averaging is a decay between 0 and 1.")
+        if isinstance(self.optimizer, str) and self.optimizer != "adam":
+            _require_timm_optimiser(self.optimizer)
         self._compiled: Any = None
 
     @property
@@ -72,6 +75,11 @@ class Training(System):
                 split[number, lr * scales.get(weight, 1), self.weight_decay * (weight.dim() > 1)].append(weight)
         settings = [{"params": own, "lr": lr, "weight_decay": decay} for (_, lr, decay), own in split.items()]
         optimizer = create_optimiser(self.trainer, self.optimizer, settings)
+        chosen = _chosen_by(self.optimizer, optimizer)
+        for (number, lr, _), group in zip(split, optimizer.param_groups, strict=False):
+            if "lr" in chosen and number == 0:
+                group["lr"] = chosen["lr"] * (lr / groups[0][1])
+            group["weight_decay"] = chosen.get("weight_decay", group.get("weight_decay", 0))
         schedulers = self._schedulers(optimizer)
         return ([optimizer], schedulers) if schedulers else optimizer
 
@@ -100,12 +108,6 @@ class Training(System):
         if self.trainer.state.fn != "fit" or not self.weight_averaging or is_averaged:
             return super().configure_callbacks()
         return [EMAWeightAveraging(decay=self.weight_averaging), *super().configure_callbacks()]
-
-    def early_stopping(self) -> list[Callback]:
-        patience = getattr(self, "patience", None)
-        return (
-            [EarlyStopping(self.monitor, patience=patience, mode=self.monitor_mode, strict=False)] if patience else []
-        )
 
     def on_train_batch_start(self, batch: Batch[Any], batch_idx: int) -> None:
         if self.compile_model:  # For the step alone, so that checkpoints, averages and validation see a plain network.
@@ -181,6 +183,7 @@ class Finetuning(Training):
         return {weight: group["lr_scale"] for group in groups for weight in group["params"]}
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         if not self.gradient_checkpointing:
             return
         network = self.pretrained_network()
@@ -192,3 +195,38 @@ class Finetuning(Training):
                 is_possible, "This network has no gradient checkpointing. Leave --model.gradient_checkpointing out."
             )
             network.gradient_checkpointing_enable({"use_reentrant": False})
+
+
+def create_optimiser(trainer: Trainer, kind: Any, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    """`kind` is one of timm's names, or the user's own callable. Each group has its learning rate and weight decay."""
+    # Lightning cannot clip a fused optimiser's mixed-precision gradients.
+    is_clipped = bool(trainer.gradient_clip_val) and "mixed" in trainer.precision
+    fused = trainer.strategy.root_device.type in ("cpu", "cuda") and not is_clipped
+    if callable(kind):
+        return kind(groups)
+    if kind == "adam":
+        return torch.optim.Adam(groups, fused=fused or None)
+    from timm.optim import create_optimizer_v2
+
+    return create_optimizer_v2(
+        groups, kind, lr=groups[0]["lr"], **({"fused": True} if kind == "adamw" and fused else {})
+    )
+
+
+def _require_timm_optimiser(name: str) -> None:
+    from timm.optim import list_optimizers
+
+    known = list_optimizers(exclude_filters=["bnb*", "fused*", "adahessian"])  # Those need more than we give them.
+    require(name in known, f"--model.optimizer {name} is none of timm's, such as adamw.{did_you_mean(name, known)}")
+
+
+def _chosen_by(maker: Any, optimizer: torch.optim.Optimizer) -> dict[str, float]:
+    """The rate and the decay that a user's function has set itself. They win over the module's."""
+    if isinstance(maker, str | type):
+        return {}
+    usual, named = inspect.signature(type(optimizer)).parameters, getattr(maker, "keywords", {})
+    return {
+        name: optimizer.defaults[name]
+        for name in optimizer.defaults.keys() & {"lr", "weight_decay"}
+        if name in named or name not in usual or optimizer.defaults[name] != usual[name].default
+    }

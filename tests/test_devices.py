@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from medanno.demo.forms import write_form_data
+from medanno.models.storage import tensors_in
 from medanno.retrieval.topk import top_k
 from tests.run_commands import Trap
 from tests.support import first_gradients, metrics_in, python, rows_of, save_smooth_encoder
@@ -136,7 +137,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(cli, device, schedule, data, 
         cli(f"{line} {tmp_path}/stopped", code=143)
     assert "Resuming in epoch 2" in cli(f"{line} {tmp_path}/stopped").err
     whole, resumed = (torch.load(tmp_path / run / "last.ckpt", "cpu")["state_dict"] for run in ("whole", "stopped"))
-    torch.testing.assert_close(resumed, whole, rtol=0, atol=0 if device == "cpu" else 1e-2)
+    torch.testing.assert_close(tensors_in(resumed), tensors_in(whole), rtol=0, atol=0 if device == "cpu" else 1e-2)
 
 
 @pytest.mark.gpu

@@ -14,6 +14,7 @@ import medanno
 from medanno.cache.vectors import EmbeddingCache
 from medanno.cli.main import main
 from medanno.errors import InputError
+from medanno.models.storage import tensors_in
 from tests.run_commands import Trap, launch
 
 pytestmark = pytest.mark.slow
@@ -35,7 +36,9 @@ def assert_same_training(one, other):
         if name == "last.ckpt" or (one / name).exists() or (other / name).exists():
             first, second = (torch.load(run / name) for run in (one, other))
             assert (first["epoch"], first["global_step"]) == (second["epoch"], second["global_step"])
-            torch.testing.assert_close(first["state_dict"], second["state_dict"], rtol=0, atol=0)
+            torch.testing.assert_close(
+                tensors_in(first["state_dict"]), tensors_in(second["state_dict"]), rtol=0, atol=0
+            )
             assert first.get("lr_schedulers") == second.get("lr_schedulers")
     first, second = (torch.load(run / "model.ckpt") for run in (one, other))
     torch.testing.assert_close(first["system"]["weights"], second["system"]["weights"], rtol=0, atol=0)

@@ -13,6 +13,7 @@ import torch
 
 import medanno
 from medanno import predictions
+from medanno.arguments import python_only
 from medanno.cache.translations import cached_translations
 from medanno.cli.main import COMMANDS
 from medanno.datamodules.tasks import DATA_CLASSES
@@ -101,7 +102,7 @@ def public_surface():
             f"{name} --{section}.{field.name}"
             for name, cls in classes.items()
             for field in fields(cls)
-            if field.name != "members"
+            if field.name not in ("members", *python_only(cls))
         )
     yield from (f"recipe {path.parent.name}/{path.stem}" for path in (ROOT / "medanno/recipes").rglob("*.yaml"))
 

@@ -39,7 +39,7 @@ def train(data, encoder, tmp_path):
     [
         ("medanno.cli.request.resolve", 1),  # Before the ranks have met.
         ("medanno.config.jobs.Job.read_data", 0),
-        ("medanno.datamodules.image_split.ImageSplit.__getitems__", 1),
+        ("medanno.inputs.images.ImageInputs.vectors", 1),
         (f"{TAGGER}.multi_hot", 1),  # The other rank waits for its gradients.
     ],
 )

@@ -29,7 +29,7 @@ from medanno.encoders.image import ImageEncoder
 from medanno.encoders.preprocessing import Preprocessing
 from medanno.formats.tables.table import write_table
 from medanno.models import Tagger
-from medanno.models.concepts.contrastive import VIEWS
+from medanno.models.concepts.supcon import VIEWS
 from medanno.runs.trainers import make_trainer
 
 CONCEPTS, BATCH = 20, 32

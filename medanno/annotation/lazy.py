@@ -27,7 +27,7 @@ VOTES, BLOCK = 3, 20_000
 
 
 def partial_indexes(
-    names: Any, encoders: Sequence[QuestionEncoder], split: Any, device: torch.device, fast: bool
+    names: Any, encoders: Sequence[QuestionEncoder], questions: Any, device: torch.device, fast: bool
 ) -> dict[str, PartialBank]:
     """For each encoder's key, the same rows of `names`: a terminology, or its wordings. Every rank runs it."""
 
@@ -36,17 +36,17 @@ def partial_indexes(
         return {encoder.key: PartialBank(rows, encoder.embed_names(texts, device, fast)) for encoder in encoders}
 
     def shortlisted() -> np.ndarray:
-        found = [_by_stand_in(names.texts, e, sample[e.key], split.embeddings[e.key]) for e in encoders]
+        found = [_by_stand_in(names.texts, e, sample[e.key], questions.embeddings[e.key]) for e in encoders]
         if isinstance(names, Wordings):
-            found += [names.spelling.nearest(text, BY_SPELLING)[0] for text in split.texts[encoders[0].key]]
+            found += [names.spelling.nearest(text, BY_SPELLING)[0] for text in questions.texts[encoders[0].key]]
         return np.unique(np.concatenate([sample[encoders[0].key].rows, *found]))
 
     sample = embedded(np.arange(0, len(names.texts), max(1, len(names.texts) // FITTED_NAMES)))
     banks = embedded(rows := collectives.on_rank_zero(shortlisted))
     if not isinstance(names, Wordings):
         return banks
-    nearest = np.hstack([top_k(split.embeddings[key], bank, VOTES).rows for key, bank in banks.items()])
-    groups = [group for form in split.forms for group in _voted_groups(nearest[form], names)]
+    nearest = np.hstack([top_k(questions.embeddings[key], bank, VOTES).rows for key, bank in banks.items()])
+    groups = [group for form in questions.forms for group in _voted_groups(nearest[form], names)]
     return embedded(np.union1d(rows, names.in_groups(groups)))
 
 

@@ -8,6 +8,7 @@ medanno embed --config concepts/nn --model.encoder facebook/dinov2-small IMAGE_O
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from medanno.cli.arguments import add_recipe_arguments
 from medanno.errors import require
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
 
     from medanno.cli.request import requested
     from medanno.distributed import collectives
-    from medanno.runs.embedding import embed_inputs, parts_to_embed_with
+    from medanno.runs.predicting import embed_samples
     from medanno.runs.trainers import start_processes
 
     if not (found := requested(args, must_predict=False)):
@@ -37,10 +38,10 @@ def run(args: argparse.Namespace) -> None:
     require_other_file("--out", args.out, [args.ckpt, *args.inputs])
     device = start_processes(found[0].trainer)
     collectives.on_rank_zero(lambda: require_new_file(args.out, args.overwrite))
-    encoders, data = parts_to_embed_with(found[0])
+    system, data = _system_and_data(found[0])
     with collectives.together():
         data.read_inputs(args.inputs)
-    ids, vectors = embed_inputs(encoders, data, device)
+    ids, vectors = embed_samples(system.all_encoders(), data, data.checked_inputs(), device)
 
     def write() -> None:
         with atomic_path(args.out) as scratch, scratch.open("wb") as file:
@@ -48,3 +49,19 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote {len(ids)} vectors of {vectors.shape[1]} numbers to {args.out}")
 
     collectives.on_rank_zero(write)
+
+
+def _system_and_data(request: Any) -> tuple[Any, Any]:
+    """A recipe's encoders are its pretrained ones."""
+    from medanno.inputs.sources import require_default_transform
+    from medanno.runs.stored import Stored
+
+    if isinstance(request, Stored):
+        require_default_transform(request.system)
+        return request.system, request.make_data()
+    require(
+        not request.members and not request.dependencies(),
+        f"{request.name} is made of other systems. Train it first, and use --ckpt.",
+    )
+    (system := request.bare_system()).load_encoders()
+    return system, request.make_data()

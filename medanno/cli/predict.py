@@ -66,6 +66,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any) -> None:
         collectives.on_rank_zero(lambda: bool(checked_review(args.review, data.concepts, questions)))
         writer = ReviewWriter(args.review, args.out, args.details)
     system = request.system if isinstance(request, Stored) else _built(request, data, tracking, device, args.out)
+    data.load(["predict"], bool(system.all_encoders()))  # Unreadable images drop out before the loader is made.
     others = {AttentionWriter: args.attention, ProbabilityWriter: args.probabilities, HeatMaps: args.heat_maps}
     writers = [writer, *(cls(path) for cls, path in others.items() if path)]
     predict_inputs(system, data, request.trainer, writers)

@@ -24,8 +24,7 @@ def run(args: argparse.Namespace) -> None:
     import torch
 
     from medanno.cli.request import requested
-    from medanno.models import life_cycle
-    from medanno.runs.searching import search_terminology
+    from medanno.runs.predicting import search_terminology
     from medanno.runs.stored import Stored
 
     args.config, args.out = args.config or (None if args.ckpt else "forms/best"), Path()
@@ -42,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() and request.trainer["accelerator"] != "cpu" else "cpu")
 
     def annotator() -> Any:
-        life_cycle.build(system := request.system if is_stored else request.bare_system(), data, device)
+        (system := request.system if is_stored else request.bare_system()).build_from(data, device)
         return system.to(device)
 
     annotations = search_terminology(text, args.count, data, annotator)

@@ -1,13 +1,13 @@
 """The resolver: from a recipe and flags to a tree of jobs with every setting spelt out."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
 
-from medanno import checkpoint
+from medanno import checkpoint, migrations
 from medanno.config import settings
 from medanno.config.flags import Flags
 from medanno.config.local_models import local_model, with_local_models
@@ -77,11 +77,13 @@ class Job:
         """The system without its parts, to ask about itself."""
         return self.system_class(**self.model_settings(lambda job: job.name))
 
+    def make_data(self) -> Data:
+        with collectives.together():
+            return self.data_class(**self.data).connect_command(self.bare_system())
+
     def read_data(self) -> Data:
         """Its DataModule, with the labels read."""
-        with collectives.together():
-            data = self.data_class(**self.data)
-        data.serve_system(self.bare_system())
+        (data := self.make_data()).read_labels()
         return data
 
     def local_models(self) -> list[Path]:
@@ -118,7 +120,7 @@ def _resolve(recipe: Recipe, flags: Flags, is_root: bool = False) -> Job:
         is_root or not ("folds" in flags.data and recipe.get("data", {}).get("folds")),
         "--data.folds cannot be used where members have folds of their own. Change `folds` in the recipe.",
     )
-    recipe = {**recipe, "model": _as_it_was_meant(cls, recipe.get("model", {}))}
+    recipe = {**recipe, "model": migrations.recipe_settings(cls, recipe.get("model", {}))}
     job = Job(
         name=recipe.get("name") or recipe["system"],
         system=recipe["system"],
@@ -147,12 +149,6 @@ def _resolve(recipe: Recipe, flags: Flags, is_root: bool = False) -> Job:
     classes = [m.system_class if isinstance(m, Job) else _class_in_checkpoint(m) for m in job.members]
     system.check_members([member.task if member.predicts else "encoder" for member in classes])
     return job
-
-
-def _as_it_was_meant(cls: type[System], model: Recipe) -> Recipe:
-    """A config.yaml of an earlier release spells out every setting that it knew, and lacks the later ones."""
-    first = {setting.name for setting in fields(cls) if not setting.kw_only}
-    return cls.earlier_settings | model if first <= model.keys() else model
 
 
 def with_absolute_paths(data_class: type[Data], data: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from medanno import migrations
 from medanno.errors import InputError, did_you_mean, require
 from medanno.formats.text import read_text
 from medanno.registry import registered_systems
@@ -93,9 +94,7 @@ def _read(source: str | Recipe, folder: Path, profile: Profile, parents: tuple[s
             return {"name": source, "system": source}
         require(str(path.resolve()) not in parents, f"{path}: is its own base or member. Break the circle.")
         content = {"name": source if source in recipe_names() else path.stem, **read_yaml(path)}
-        if isinstance(content.get("versions"), dict) and content["versions"].get("medanno") == "0.1.0":
-            content = _without(content, "sync_batchnorm")  # That release wrote false, and always synchronised.
-        recipe = _read(content, path.parent, profile, (*parents, str(path.resolve())))
+        recipe = _read(migrations.upgrade_recipe(content), path.parent, profile, (*parents, str(path.resolve())))
         return merge(recipe, profile.recipes.get(source, {}))
     place = parents[-1] if parents else "The recipe"
     recipe = _checked(source, place)
@@ -114,12 +113,6 @@ def _read(source: str | Recipe, folder: Path, profile: Profile, parents: tuple[s
         recipe = merge(_read(recipe.pop("base"), folder, profile, parents), recipe)
     require("system" in recipe, f"{place}: names no system. Add `base: RECIPE` or `system: NAME`.")
     return recipe
-
-
-def _without(content: Any, name: str) -> Any:
-    if isinstance(content, dict):
-        return {key: _without(value, name) for key, value in content.items() if key != name}
-    return [_without(item, name) for item in content] if isinstance(content, list) else content
 
 
 def map_setting(setting: Any, change: Callable[[Any], Any]) -> Any:

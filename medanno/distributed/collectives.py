@@ -18,6 +18,7 @@ from medanno.distributed.stop_channel import StopChannel
 from medanno.errors import InputError, ReportedElsewhere
 
 Item = TypeVar("Item")
+Key = TypeVar("Key", str, tuple[int, str])
 _is_alone = ContextVar("is_alone", default=False)
 _patient_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 PATIENCE = timedelta(days=2)
@@ -116,7 +117,7 @@ class DeferredAllReduce:
         return bool(answer)
 
 
-def gather_by_id(records: Mapping[str, Item]) -> dict[str, Item]:
+def gather_by_id(records: Mapping[Key, Item]) -> dict[Key, Item]:
     """One record for each id, sorted by id: the repeats that pad a distributed sampler drop out."""
     merged = {id_: record for share in reversed(gather(dict(records))) for id_, record in share.items()}
     return {id_: merged[id_] for id_ in sorted(merged)}

@@ -21,10 +21,6 @@ def finished_epochs(checkpoint: dict[str, Any]) -> int:
     return checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 
 
-def set_loader_state(checkpoint: dict[str, Any], state: dict[str, int]) -> None:
-    checkpoint["loops"]["fit_loop"]["state_dict"].setdefault("combined_loader", [state])
-
-
 def restart_validation(checkpoint: dict[str, Any]) -> None:
     """Marks the validation as begun, with no batch done. Lightning would skip it on resuming."""
     progress = checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from medanno.checkpoint import harmless_config
 from medanno.encoders.lora import add_adapters
-from medanno.errors import InputError
+from medanno.errors import InputError, require
 
 Architecture = dict[str, Any]
 Layer = tuple[Tensor | None, Tensor]
@@ -46,6 +46,34 @@ class TimmBackbone(nn.Module):
             return [(None, _patches(m)) for m in self.network.forward_intermediates(pixels, intermediates_only=True)]
         layers = self.network.forward_intermediates(pixels, intermediates_only=True, return_prefix_tokens=True)
         return [(x[1][:, 0], _patches(x[0])) if isinstance(x, tuple) else (None, _patches(x)) for x in layers]
+
+
+class ModuleBackbone(TimmBackbone):
+    """A user's own network, from pixels to (images, width) or to a feature map. A checkpoint cannot build it again."""
+
+    def __init__(self, network: nn.Module) -> None:
+        nn.Module.__init__(self)
+        self.network, self.architecture = network, {"library": "module", "name": type(network).__name__}
+        if adapters := getattr(network, "peft_config", None):
+            self.architecture["lora"] = next(iter(adapters.values())).r
+
+    def pooled(self, pixels: Tensor) -> Tensor:
+        features = self._run(pixels)
+        return features.mean((2, 3)) if features.dim() == 4 else features
+
+    def last_patches(self, pixels: Tensor) -> Tensor:
+        if hasattr(self.network, "forward_features"):
+            return super().last_patches(pixels)
+        features = self._run(pixels)
+        return _patches(features) if features.dim() == 4 else features[:, None]
+
+    def _run(self, pixels: Tensor) -> Tensor:
+        features = self.network(pixels.contiguous())  # Its code may `view` them.
+        require(
+            isinstance(features, Tensor) and features.dim() in (2, 4),
+            f"The encoder {type(self.network).__name__} must give a tensor of (images, width), or a feature map.",
+        )
+        return features
 
 
 class TransformersBackbone(nn.Module):
@@ -159,10 +187,20 @@ LIBRARIES: dict[str, Any] = {
 }
 
 
-def rebuild_backbone(architecture: Architecture) -> Backbone:
-    backbone = LIBRARIES[architecture["library"]](architecture)
-    if rank := architecture.get("lora"):
+def rebuild_backbone(architecture: Architecture, network: Any = None) -> Backbone:
+    """`network` is the user's own, if the architecture is one of those."""
+    if architecture["library"] == "module":
+        require(
+            isinstance(network, nn.Module),
+            f"This checkpoint's encoder is your own {architecture['name']}, whose code it does not hold. Give that "
+            'again, as in load_from_checkpoint(path, encoder=net) or medanno.load(path, model={"encoder": net}).',
+        )
+        backbone = ModuleBackbone(network)
+    else:
+        backbone = LIBRARIES[architecture["library"]](architecture)
+    if (rank := architecture.get("lora")) and not hasattr(backbone.network, "peft_config"):
         add_adapters(backbone.network, rank)
+        backbone.architecture = architecture
     return backbone
 
 

@@ -20,6 +20,7 @@ class DeferredEncoder(ImageEncoder):
         self.name, self.features, self.trained_on = record["name"], record["features"], record["trained_on"]
         self.preprocessing, self.key, self.frozen = Preprocessing(**record["preprocessing"]), key, True
         self._record, self._width, self._hashed = record, width, (None, key)
+        self._kept_frozen: set[str] = set()
 
     @property
     def width(self) -> int:
@@ -58,7 +59,7 @@ class DeferredEncoder(ImageEncoder):
             self._hashed = self.glance(), self.key
 
 
-def open_encoder(record: dict[str, Any], checkpoint: Path, place: str) -> ImageEncoder:
+def open_encoder(record: dict[str, Any], checkpoint: Path, place: str, network: Any = None) -> ImageEncoder:
     """The encoder at that `place` in the checkpoint's file. Only its first opening builds it at once."""
     built = []
 
@@ -66,7 +67,8 @@ def open_encoder(record: dict[str, Any], checkpoint: Path, place: str) -> ImageE
         built.append(encoder := ImageEncoder.from_record(record))
         return encoder.key, encoder.width
 
-    if not (checkpoint.is_file() and (unchanged := stamp([checkpoint]))):
-        return ImageEncoder.from_record(record)
+    is_own = record["architecture"]["library"] == "module"
+    if is_own or not (checkpoint.is_file() and (unchanged := stamp([checkpoint]))):
+        return ImageEncoder.from_record(record, network)
     key, width = memoised("encoders", [unchanged, place], facts)
     return built[0] if built else DeferredEncoder(record, key, width)

@@ -1,6 +1,6 @@
 """The one pass that fills the cache, spread over the ranks."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -27,6 +27,33 @@ LONG_WORK = 200 * 224**2  # Pixels.
 Batches = Generator[tuple[Sequence[str], np.ndarray], None, None]
 
 
+class UnsavedCache(EmbeddingCache):
+    """Reads the cache, and keeps new vectors in memory. A server's calls would otherwise leave a shard each."""
+
+    def __init__(self, fingerprint: str) -> None:
+        super().__init__(fingerprint)
+        self._new: dict[str, np.ndarray] = {}
+
+    def missing(self, digests: Iterable[str]) -> list[str]:
+        return super().missing(digest for digest in digests if digest not in self._new)
+
+    def read(self, digests: Sequence[str]) -> np.ndarray:
+        stored = [digest for digest in digests if digest not in self._new]
+        vectors = self._new | dict(zip(stored, super().read(stored), strict=True)) if stored else self._new
+        return np.stack([vectors[digest] for digest in digests])
+
+    def write(self, batches: Iterable[tuple[Sequence[str], np.ndarray]]) -> None:
+        for digests, vectors in batches:
+            self._new.update(zip(digests, vectors, strict=True))
+
+
+def open_cache(key: str, name: str, stores: bool) -> EmbeddingCache:
+    if not stores:
+        return UnsavedCache(key)
+    note_use((cache := EmbeddingCache(key)).folder, name)
+    return cache
+
+
 def batch_size(device: torch.device, for_each_thread: int, on_accelerator: int) -> int:
     """On a CPU, small batches stay in its caches and run faster."""
     return min(for_each_thread * torch.get_num_threads(), on_accelerator) if device.type == "cpu" else on_accelerator
@@ -49,7 +76,12 @@ def fill_cache(cache: EmbeddingCache, digests: Sequence[str], embed: Callable[[S
 
 
 def embed_images(
-    encoder: ImageEncoder, images: dict[str, ImageSource], device: torch.device, workers: int = 0, fast: bool = False
+    encoder: ImageEncoder,
+    images: dict[str, ImageSource],
+    device: torch.device,
+    workers: int = 0,
+    fast: bool = False,
+    stores: bool = True,
 ) -> EmbeddingCache:
     """The encoder's cache, with a vector for each of `images`, which are given by digest."""
 
@@ -79,8 +111,7 @@ def embed_images(
         encoder, encoder.key, encoder, _probe(side, size if device.type == "cpu" else 2).to(device), device
     )
     mode = paths.mode(fast)
-    cache = EmbeddingCache(paths.cache_key(mode))
-    note_use(cache.folder, encoder.name if mode == "exact" else f"{encoder.name}, {mode}")
+    cache = open_cache(paths.cache_key(mode), encoder.name if mode == "exact" else f"{encoder.name}, {mode}", stores)
     fill_cache(cache, sorted(images), embed)
     return cache
 

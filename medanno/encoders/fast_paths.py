@@ -128,11 +128,14 @@ class FastPaths:
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        self.model.to(self.device)
+        home = next((weight.device for weight in self.model.parameters()), self.device)
+        with torch.inference_mode(False):  # Or its weights could never train again.
+            self.model.to(self.device)
         try:
             yield
         finally:
-            self.model.cpu()  # An ensemble's twenty encoders need not share the device.
+            with torch.inference_mode(False):
+                self.model.to(home)  # An ensemble's twenty encoders need not share the device.
 
     def _is_convolutional(self) -> bool:
         layers = list(self.model.modules())

@@ -2,7 +2,9 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,14 +15,17 @@ from torch.nn.functional import normalize
 from medanno import checkpoint
 from medanno.batches import Batch
 from medanno.distributed.batch_norm import global_batch_norm
-from medanno.encoders.backbones import Backbone, Layer, rebuild_backbone
+from medanno.encoders.backbones import Backbone, Layer, ModuleBackbone, rebuild_backbone
 from medanno.encoders.fingerprints import digest_of
 from medanno.encoders.lora import add_adapters
 from medanno.encoders.preprocessing import Preprocessing
 from medanno.encoders.pretrained import pretrained_backbone
 from medanno.errors import InputError, first_line, require
+from medanno.precision import full_precision
 
 Features = Literal["pooled", "unit", "layers", "map"]
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+IMAGENET = {"input_size": (3, 224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 LAYER_DEPTHS = (3 / 6, 4 / 6, 5 / 6, 6 / 6)  # Layers 6, 8, 10 and 12 of twelve.
 
 
@@ -40,10 +45,14 @@ class ImageEncoder(nn.Module):
         self.key = ""
         self._hashed: tuple[object, str] = None, ""
         self.trained_on: list[str] = []  # Digests of the images that its weights have seen in medanno.
+        is_chosen = isinstance(backbone, ModuleBackbone) and any(own.requires_grad for own in self.parameters())
+        self._kept_frozen = {name for name, own in self.named_parameters() if is_chosen and not own.requires_grad}
         self.freeze()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        pixels = self.preprocessing.normalise(pixels)
+        """Bytes are resized and normalised. Floats are the network's input as they are."""
+        if not pixels.is_floating_point():
+            pixels = self.preprocessing.normalise(self.preprocessing.resized(pixels))
         with global_batch_norm(pixels.device):
             if self.features == "map":
                 return self.backbone.last_patches(pixels)
@@ -53,6 +62,16 @@ class ImageEncoder(nn.Module):
                 return torch.cat([_summarise(layers[index]) for index in chosen], dim=1)
             pooled = self.backbone.pooled(pixels)
         return normalize(pooled) if self.features == "unit" else pooled
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        """A frozen encoder's vectors as the cache would hold them, on the device of `pixels`."""
+        with torch.no_grad(), full_precision(pixels.device):
+            return self.beside(pixels)(pixels).float()
+
+    def beside(self, tensor: Tensor) -> Self:
+        """Itself, on that tensor's device. Lightning does not move a frozen encoder."""
+        with torch.inference_mode(False):
+            return self if self._device() == tensor.device else self.to(tensor.device)
 
     def vectors(self, batch: Batch[Any]) -> Tensor:
         """From the cache if the encoder is frozen, else computed from the batch's pixels."""
@@ -80,9 +99,12 @@ class ImageEncoder(nn.Module):
         self.frozen, self.key = False, f"pixels-{self.key}"
         modules = [module for name, module in self.named_modules() if ".lora_" in name or not only_adapters]
         layers = [own for module in modules if (own := list(module.parameters(recurse=False)))]
+        require(bool(layers), f"The encoder {self.name} has no weights to train. Leave --model.finetune out.")
         for layer in layers[-max(1, round(share * len(layers))) :]:
             for parameter in layer:
                 parameter.requires_grad_(True)
+        for name in () if only_adapters else self._kept_frozen:  # By the user, in a network of their own.
+            self.get_parameter(name).requires_grad_(False)
         # DDP waits for a gradient for every trainable weight, and some, such as DINOv2's mask token, never get one.
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
         gradients = torch.autograd.grad(self._probe().sum(), trainable, allow_unused=True)
@@ -90,17 +112,21 @@ class ImageEncoder(nn.Module):
             parameter.requires_grad_(gradient is not None)
         self.train()
 
+    def attach_to(self, system: nn.Module) -> None:
+        """Makes it a part of that module, and so of its `state_dict`."""
+        system.trained_encoder = self
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode and not self.frozen)
         for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d) and module.affine and not module.weight.requires_grad:
+            if isinstance(module, BATCH_NORMS) and module.affine and not module.weight.requires_grad:
                 module.eval()  # Else a frozen BatchNorm still updates its statistics.
         return self
 
     def update_key(self) -> None:
         """A frozen encoder's key is a fingerprint of all that decides its vectors. It names their cache."""
         if (glance := self.glance()) != self._hashed[0]:  # Hashing a large model takes longer than predicting an image.
-            self._hashed = glance, digest_of(glance[0], self._tensors())
+            self._hashed = glance, digest_of(glance[0], [*self._tensors(), *self._behaviour()])
         self.key = self._hashed[1]
 
     def glance(self) -> tuple[str, list[Any]]:
@@ -112,9 +138,16 @@ class ImageEncoder(nn.Module):
         weights = {name: tensor.cpu() for name, tensor in self.backbone.state_dict().items()}
         return {"name": self.name, **self._definition(), "weights": weights, "trained_on": self.trained_on}
 
+    def trained_record(self, state: Mapping[str, Any], trained_on: list[str]) -> dict[str, Any]:
+        """Its section beside its system's `state`, which may hold averaged weights."""
+        prefix = "trained_encoder.backbone."
+        weights = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+        seen = self.trained_on if self.frozen else sorted({*self.trained_on, *trained_on})
+        return self.record() | {"trained_on": seen} | ({"weights": weights} if weights else {})
+
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        backbone = rebuild_backbone(record["architecture"])
+    def from_record(cls, record: dict[str, Any], network: Any = None) -> Self:
+        backbone = rebuild_backbone(record["architecture"], network)
         backbone.load_state_dict(record["weights"])
         encoder = cls(record["name"], backbone, Preprocessing(**record["preprocessing"]), record["features"])
         encoder.trained_on = record["trained_on"]
@@ -130,24 +163,39 @@ class ImageEncoder(nn.Module):
             "features": self.features,
         }
 
-    def _probe(self) -> Tensor:
-        """The features of a black image."""
+    def _behaviour(self) -> list[Tensor]:
+        """A user's network is code too, which its weights do not show. Its answer to some noise does."""
+        return [self._probe(noise=1).half()] if isinstance(self.backbone, ModuleBackbone) else []
+
+    def _device(self) -> torch.device | None:
+        return next((tensor.device for tensor in chain(self.parameters(), self.buffers())), None)
+
+    def _probe(self, noise: float = 0) -> Tensor:
+        """The features of one made-up image."""
         was_training, size = self.training, self.preprocessing.size
+        pixels = torch.randn(1, len(self.preprocessing.mean), size, size, generator=torch.Generator().manual_seed(0))
         try:
-            return self.eval()(torch.zeros(1, 3, size, size, device=next(self.parameters()).device))
+            return self.eval()((noise * pixels).to(self._device()))
+        except InputError:
+            raise
         except (RuntimeError, ValueError, AssertionError) as error:
             raise InputError(
                 f"The encoder {self.name} does not take {size} × {size} pixels ({first_line(error)}). "
-                "Change --model.image_size, or leave it out."
+                "Set --model.image_size to a size that it takes."
             ) from error
         finally:
             self.train(was_training)
 
 
-def load_image_encoder(source: str, size: int | None = None, features: Features | None = None) -> ImageEncoder:
-    """`source` is a timm name, a Hugging Face name, a local folder, or a medanno checkpoint or its run folder."""
+def load_image_encoder(
+    source: str | nn.Module, size: int | None = None, features: Features | None = None
+) -> ImageEncoder:
+    """`source` is a timm or Hugging Face name, a local folder, a medanno checkpoint or its run folder, or a network."""
     if size is not None and size < 1:
         raise InputError(f"--model.image_size is {size}. It must be a positive number of pixels.")
+    if isinstance(source, nn.Module):
+        preprocessing = _preprocessing_for(source, size)
+        return ImageEncoder(type(source).__name__, ModuleBackbone(source), preprocessing, features or "pooled")
     if checkpoint.names_checkpoint(source):
         encoder = ImageEncoder.from_record(checkpoint.read_only_encoder(Path(source)))
         encoder.features = features or ("unit" if encoder.features == "unit" else "pooled")
@@ -158,6 +206,17 @@ def load_image_encoder(source: str, size: int | None = None, features: Features 
     if size is not None:
         encoder._probe()
     return encoder
+
+
+def _preprocessing_for(network: nn.Module, size: int | None) -> Preprocessing:
+    """timm's, if the network has one, and else ImageNet's; for the channels of its first convolution."""
+    settings: dict[str, Any] = IMAGENET | dict(getattr(network, "pretrained_cfg", None) or {})
+    channels = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 3)
+    mean, std = (
+        list(values) if len(values) == channels else [sum(values) / len(values)] * channels
+        for values in (settings["mean"], settings["std"])
+    )
+    return Preprocessing(size or settings["input_size"][-1], mean, std, settings.get("interpolation", "bilinear"))
 
 
 def _glance(tensor: Tensor) -> tuple[float, bytes]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from medanno import checkpoint
 from medanno.distributed import collectives
@@ -47,6 +47,8 @@ class QuestionEncoder:
         self.translator, self.name, self.pooling, self.cleans = translator, name, pooling, int(cleans)
         self.query_prompt, self.name_prompt = prompts
         self.sentences: Any = SentenceEncoder(name, pooling, learnt) if name else None
+        self.frozen = True
+        self._trained: list[nn.Parameter] = []
 
     @property
     def key(self) -> str:
@@ -60,13 +62,39 @@ class QuestionEncoder:
             return [question.text for question in questions]
         return collectives.on_rank_zero(lambda: translated(self.translator or "", questions, str(device)))
 
-    def embed_questions(self, texts: Sequence[str], device: torch.device, fast: bool = False) -> np.ndarray:
-        cache, digests = self.sentences.embed([self.query_prompt + text for text in texts], device, fast)
+    def embed_questions(
+        self, texts: Sequence[str], device: torch.device, fast: bool = False, stores: bool = True
+    ) -> np.ndarray:
+        cache, digests = self.sentences.embed([self.query_prompt + text for text in texts], device, fast, stores=stores)
         return cache.read(digests)
 
     def embed_names(self, texts: Sequence[str], device: torch.device, fast: bool = False) -> np.ndarray:
         cache, digests = self.sentences.embed([self.name_prompt + text for text in texts], device, fast)
         return cache.read(digests)
+
+    def to(self, device: torch.device) -> None:
+        if self.sentences:
+            self.sentences.model.to(device)
+
+    def unfreeze(self, share: float, only_adapters: bool = False) -> None:
+        self.frozen, self._trained = False, self.sentences.unfreeze(share)
+
+    def freeze(self) -> None:
+        self.frozen = True
+        self.sentences.freeze()
+
+    def attach_to(self, system: Any) -> None:
+        """Makes the weights that train a part of that module. The others stay out of its checkpoints."""
+        if not self._trained:
+            self.unfreeze(system.trained_share)
+        system.trained_weights = nn.ParameterList(self._trained)
+
+    def trained_record(self, state: Mapping[str, Any], trained_on: list[str]) -> dict[str, Any]:
+        """Its section beside its system's `state`, which may hold averaged weights."""
+        names = {weight: name for name, weight in self.sentences.model.named_parameters()}
+        learnt = {names[own]: state.get(f"trained_weights.{n}", own.data) for n, own in enumerate(self._trained)}
+        record = self.record() | {"learnt": self.sentences.learnt | learnt, "trained_on": trained_on}
+        return record if self.frozen else record | {"fingerprint": None}
 
     def record(self) -> dict[str, Any]:
         fingerprint = self.sentences and self.sentences.key

@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from medanno.cache.folder import note_use
 from medanno.cache.memos import memoised
 from medanno.cache.vectors import EmbeddingCache
-from medanno.encoders.embedding import Batches, batch_size, fill_cache, finite
+from medanno.encoders.embedding import Batches, batch_size, fill_cache, finite, open_cache
 from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.fingerprints import digest_of, model_stamp
 from medanno.encoders.wk import MIN_STATES, wk_pool
@@ -80,7 +79,13 @@ class SentenceEncoder:
         return paths.cache_key(paths.mode(fast))
 
     def embed(
-        self, texts: Sequence[str], device: torch.device, fast: bool = False, if_slow: str = "", passes: int = 1
+        self,
+        texts: Sequence[str],
+        device: torch.device,
+        fast: bool = False,
+        if_slow: str = "",
+        passes: int = 1,
+        stores: bool = True,
     ) -> tuple[EmbeddingCache, list[str]]:
         """The cache, filled by all ranks together, and each text's digest in it.
 
@@ -88,7 +93,7 @@ class SentenceEncoder:
         """
         digests, paths = self.digests(texts), self._paths(device)
         text_of, mode = dict(zip(digests, texts, strict=True)), paths.mode(fast)
-        cache = EmbeddingCache(paths.cache_key(mode))
+        cache = open_cache(paths.cache_key(mode), self.name if mode == "exact" else f"{self.name}, {mode}", stores)
 
         def embed_missing(missing: Sequence[str]) -> Batches:
             if not missing:
@@ -110,7 +115,6 @@ class SentenceEncoder:
                         bar.set_postfix_str(advice)
                         advice = ""
 
-        note_use(cache.folder, self.name if mode == "exact" else f"{self.name}, {mode}")
         fill_cache(cache, sorted(text_of), embed_missing)
         return cache, digests
 
@@ -127,8 +131,8 @@ class SentenceEncoder:
         rows = self.model.tokenizer(list(texts), truncation=True, max_length=64, **options)["input_ids"]
         tokens = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
         starts = torch.tensor([0, *accumulate(map(len, rows))][:-1])
-        table = self.model[0].auto_model.get_input_embeddings().weight.cpu()
-        return nn.functional.embedding_bag(tokens, table, starts, mode="mean")
+        table = self.model[0].auto_model.get_input_embeddings().weight
+        return nn.functional.embedding_bag(tokens.to(table.device), table, starts.to(table.device), mode="mean").cpu()
 
     def forward(self, texts: list[str], device: torch.device) -> Tensor:
         """With gradients. Dropout stays off, so that the number of processes does not change them."""

@@ -22,8 +22,8 @@ from medanno.report.page import write_report
 from medanno.retrieval.lookup import look_up_in_store
 
 
-def report_into(out: Path, system: System, data: Data, split: str) -> None:
-    """Writes report.html and samples.csv. Every rank runs it."""
+def report_into(out: Path, system: System, data: Data | None, split: str) -> None:
+    """Writes report.html and samples.csv. Every rank runs it. `data` is None for a user's own loaders."""
     audit = audit_leaks(system, data, split) if isinstance(data, ImageData) else None
     collectives.on_rank_zero(lambda: _write(out, _evaluated(system, data, split, audit)))
 
@@ -56,12 +56,12 @@ def _write(out: Path, evaluated: Evaluated) -> None:
         )
 
 
-def _evaluated(system: System, data: Data, split: str, audit: Audit | None) -> Evaluated:
+def _evaluated(system: System, data: Data | None, split: str, audit: Audit | None) -> Evaluated:
     task = system.task
     evaluated = Evaluated(
         task,
         system_name(system),
-        _data_name(data),
+        _data_name(data) if data else "your own data",
         split,
         [outcome.sample for outcome in system.outcomes],
         [outcome.prediction for outcome in system.outcomes],
@@ -70,7 +70,7 @@ def _evaluated(system: System, data: Data, split: str, audit: Audit | None) -> E
         settings=_settings(system),
         warnings=list(score_warnings(system.metrics, split)),
         audit=audit,
-        concept_names=_concept_names(system, data, split),
+        concept_names=_concept_names(system, data),
     )
     if isinstance(system, ConceptSystem) and system.threshold_curve:
         evaluated.curve = ThresholdCurve(system.threshold_name, system.threshold_curve, system.threshold_in_use)
@@ -83,16 +83,16 @@ def _evaluated(system: System, data: Data, split: str, audit: Audit | None) -> E
     return evaluated
 
 
-def _concept_names(system: System, data: Any, split: str) -> dict[str, str]:
+def _concept_names(system: System, data: Any) -> dict[str, str]:
     """For images by the id in capitals, because their concepts' letter case does not count."""
     if system.task == "forms":
         gold = {concept for outcome in system.outcomes for concept in outcome.sample.gold or ()}
-        found = look_up_in_store(data.split(split).terminology, gold)
+        found = look_up_in_store(data.concepts, gold)
         return {concept: names[0].name for concept, names in found.names.items()}
     if not isinstance(system, ConceptSystem):
         return {}
     try:
-        names = data.folder.concept_names()
+        names = data.folder.concept_names() if data else {}
     except InputError as error:  # A checkpoint's scores need no names.
         warn(f"The report lacks some concepts' names. {error}")
         names = {}
@@ -102,7 +102,7 @@ def _concept_names(system: System, data: Any, split: str) -> dict[str, str]:
 def _settings(system: System) -> dict[str, Any]:
     members = {"members": ", ".join(map(system_name, system.members))} if system.members else {}
     given = {name: value for name, value in system.settings().items() if value is not None}
-    return given | members | {f"{name} (tuned)": value for name, value in system.findings().items()}
+    return given | members | {f"{name} (tuned)": value for name, value in system.tuned_hparams().items()}
 
 
 def _data_name(data: Data) -> str:

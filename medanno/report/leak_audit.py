@@ -23,7 +23,7 @@ from medanno.splits import merged
 
 def audit_leaks(system: System, data: ImageData, split: str) -> Audit:
     """Every rank runs it, and they share the reading of images. Only the first one's result has the leaks."""
-    samples = data.split(split).samples
+    samples = data.splits[split]
     found, assumed = _training_samples(system, data, split)
     cache = EmbeddingCache(hashlib.sha256(FINGERPRINT_NAME.encode()).hexdigest()[:32])
     pictures = list(filter(has_picture, found))
@@ -61,12 +61,11 @@ def _training_samples(system: System, data: ImageData, split: str) -> tuple[list
     """
     trained_on = set(system.trained_on)
     if "train" in data.splits:
-        train = data.split("train").samples
+        train = data.splits["train"]
         if trained_on <= {sample.digest for sample in train}:
             return train, []
-    with collectives.together():
-        given = data.folder.read(system.task)
-    evaluated = {sample.id for sample in data.split(split).samples}
+    given = data.given_splits()
+    evaluated = {sample.id for sample in data.splits[split]}
     others = [sample for sample in merged(*given.values()) if sample.id not in evaluated or split == "train"]
     found = [sample for sample in _with_digests(others if trained_on else []) if sample.digest in trained_on]
     listed = [] if data.resplit else [sample for sample in given.get("train", []) if sample.id not in evaluated]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from medanno.config.flags import Flags
 from medanno.config.jobs import Job, resolve
@@ -45,16 +46,16 @@ class FormPlan(Plan):
         self.tracking = tracking_of({"wandb": {"mode": "disabled"}}, args.flags)
         self.members = Members(args.out / "members", self.tracking)
         first = self._job(Run(form_grid.ANNOMAP[0], UNTRANSLATED))
-        self.trainer, self.data = first.trainer, FormData(**first.data)
+        self.trainer, self.data = first.trainer, cast(FormData, first.make_data())
         self.splits = [split for split in ("dev", "test") if self.data.has_split(split)]
         require(bool(self.splits), "No questions are named. Add --data.root DIR, or --data.questions and --data.gold.")
 
     def check_input(self) -> None:
-        self.data.select(self.splits, needs_inputs=False)
+        self.data.load(self.splits)
         for corpus in self._corpora():
             self._corpus_result(corpus).require_free()
         for split in self.splits:
-            require(self.data.split(split).samples[0].gold is not None, f"The {split} split has no gold. Add it.")
+            require(self.data.splits[split][0].gold is not None, f"The {split} split has no gold. Add it.")
 
     def steps(self) -> list[Step]:
         annotating = [
@@ -112,11 +113,11 @@ class FormPlan(Plan):
         """Translates once, into the cache, before the jobs that would each pay for it."""
 
         def prepare() -> None:
-            data = FormData(**self._job(Run(form_grid.ANNOMAP[0], corpus)).data)
+            data = self._job(Run(form_grid.ANNOMAP[0], corpus)).make_data()
             with _may_be_unavailable():
-                data.select(self.splits, needs_inputs=False)
+                data.load(self.splits)
                 for split in self.splits if corpus != ORIGINAL else ():
-                    collectives.on_rank_zero(partial(translated, self.translators[corpus], data.split(split).samples))
+                    collectives.on_rank_zero(partial(translated, self.translators[corpus], data.splits[split]))
 
         self._corpus_result(corpus).make(prepare)
 
@@ -178,7 +179,7 @@ class FormPlan(Plan):
         collectives.on_rank_zero(lambda: print(tables.write(out, notes, timings, missing)))
 
     def _results(self, runs: list[Run], split: str) -> Results:
-        gold = {question.id: question.gold for question in self.data.split(split).samples}
+        gold = {question.id: question.gold for question in self.data.splits[split]}
         return Results(
             gold, {r: read_annotations(self._result(r, split).folder / run_folder.PREDICTIONS) for r in runs}
         )

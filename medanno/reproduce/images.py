@@ -47,7 +47,7 @@ class ImagePlan(Plan):
             self._result(row).require_free()
         unfinished = [job for job in self.shared.values() if not self.members.is_finished(job)]
         if unfinished := unfinished + [job for row, job in self.rows.items() if not self._has_row(row)]:
-            unfinished[-1].read_data().select(["train", "valid", "test"], any(map(Job.needs_inputs, unfinished)))
+            unfinished[-1].read_data().load(["train", "valid", "test"], any(map(Job.needs_inputs, unfinished)))
             for _ in pretrained_parts(unfinished):
                 pass
 

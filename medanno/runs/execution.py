@@ -16,7 +16,7 @@ from medanno.formats import run_folder
 from medanno.models.storage import save_system
 from medanno.progress import note
 from medanno.runs.fitting import fit
-from medanno.runs.members import Members, config_of, owning, save
+from medanno.runs.members import Members, check_translators, config_of, owning, save
 from medanno.runs.outputs import Extras, folder_writers, require_columns, score_split, show
 from medanno.runs.resuming import input_versions, require_same_run
 from medanno.runs.stored import Stored
@@ -53,13 +53,13 @@ def _train(job: Job, members: Members, tracking: Tracking, out: Path, resume: bo
     else:
         collectives.on_rank_zero(lambda: run_folder.require_free(out, overwrite, "add --resume to go on with it, "))
         _require_inputs_elsewhere(job, out)
-    data, config = job.read_data(), {**config_of(job, tracking), "versions": input_versions(job, members)}
+    data, config = members.data_of(job), {**config_of(job, tracking), "versions": input_versions(job, members)}
     system = members.prepare(job, data, [], lambda: _start_folder(out, config, resume))
     with loggers(out, described(job.as_recipe()), _grouped(job, tracking, members), "train") as run_loggers:
         fit(job, system, data, members.device, out, run_loggers, tables(tracking))
         # model.ckpt marks the run as finished, so it follows the scores. Only a failure to score must not cost it.
         try:
-            if system.predicts and (count := len(data.split("valid").samples)):
+            if system.predicts and (count := len(data.splits["valid"])):
                 metrics = score_split(system, data, "valid", job.trainer, run_loggers, tables(tracking), out)
                 show(job.name, metrics, "valid", count)
         except Exception:
@@ -99,7 +99,7 @@ def evaluate_job(
     save_model: bool = True,
 ) -> dict[str, float]:
     """Builds a system that has no training loop of its own, and evaluates it."""
-    data = job.read_data()
+    data = members.data_of(job)
     split = data.split_named(split, is_fitted=False)
     require_columns(data, callbacks)
     system = members.prepare(job, data, [split], lambda: _start_folder(out, config_of(job, tracking)))
@@ -111,7 +111,7 @@ def evaluate_job(
             store_checkpoint(tracking, run_loggers, out)
         callbacks = [*callbacks, *tables(tracking), *folder_writers(out)]
         metrics = score_split(system, data, split, job.trainer, run_loggers, callbacks, out)
-    show(job.name, metrics, split, len(data.split(split).samples), callbacks)
+    show(job.name, metrics, split, len(data.splits[split]), callbacks)
     return metrics
 
 
@@ -125,7 +125,7 @@ def evaluate_stored(
 ) -> dict[str, float]:
     data, split = stored.data_with(split)
     require_columns(data, callbacks)
-    data.check_encoders(stored.system.all_encoders(), device, [split])
+    check_translators(stored.system, data, [split], device)
     config = {**described(stored.as_recipe()), "split": split, "training_run": stored.system.run_id}
     _start_folder(out, {**config, "wandb": asdict(tracking)})
     with loggers(out, config, tracking, "evaluate") as run_loggers:
@@ -133,7 +133,7 @@ def evaluate_stored(
             log.use_checkpoint(stored.artifact)
         callbacks = [*callbacks, *tables(tracking), *folder_writers(out)]
         metrics = score_split(stored.system, data, split, stored.trainer, run_loggers, callbacks, out)
-    show(stored.name, metrics, split, len(data.split(split).samples), callbacks)
+    show(stored.name, metrics, split, len(data.splits[split]), callbacks)
     return metrics
 
 

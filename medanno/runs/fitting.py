@@ -14,7 +14,6 @@ from medanno.datamodules.base import Data
 from medanno.distributed import collectives
 from medanno.distributed.batch_norm import synced_on_cpu
 from medanno.formats import run_folder
-from medanno.models import life_cycle
 from medanno.models.base import System
 from medanno.runs.tracking import wandb_log
 from medanno.runs.trainers import make_trainer, unusable_settings
@@ -34,8 +33,7 @@ def fit(
     system.seed = job.seed
     system.run_id = log.run_id if (log := wandb_log(loggers)) else None
     if not system.trains:
-        life_cycle.build(system, data, device)
-        life_cycle.log_tuned_hparams(system, loggers)
+        system.build_from(data, device, loggers)
         return
     last = folder / run_folder.LAST
     resumed = last if collectives.on_rank_zero(last.exists) else None

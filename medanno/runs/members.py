@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
 
-from medanno import checkpoint
-from medanno.batches import FITTING_SPLITS
+from medanno import checkpoint, migrations
+from medanno.batches import FITTING_SPLITS, digests_of
 from medanno.config import settings
 from medanno.config.jobs import HARDWARE, Job
 from medanno.config.local_models import with_local_models
@@ -22,7 +23,7 @@ from medanno.datamodules.base import Data
 from medanno.distributed import collectives
 from medanno.formats import run_folder
 from medanno.formats.digests import content_digest
-from medanno.models import life_cycle
+from medanno.inputs.sources import require_valid_split
 from medanno.models.base import System
 from medanno.models.storage import load_system, save_system
 from medanno.progress import note
@@ -50,10 +51,11 @@ class Members:
         self.folder, self.device, self.stores_checkpoints = folder, device, stores_checkpoints
         self.tracking = replace(tracking, name=None, group=tracking.group or folder.absolute().parent.name)
         self._signatures: dict[str, tuple[str, str]] = {}
+        self._last_data: tuple[str, Data] | None = None
         self._folders: dict[Path, Path] = {}
 
     def folder_of(self, job: Job) -> Path:
-        """Release 0.1 named its folders otherwise. One of those serves if it was made from these images."""
+        """A folder under an earlier key serves if it was made from these images."""
         fold = f"-fold{job.data['fold']}" if job.data.get("folds") else ""
         name = f"{job.name.replace('/', '-')}{fold}"
         own, earlier = (self.folder / f"{name}-{self.key(job, as_before)}" for as_before in (False, True))
@@ -65,7 +67,7 @@ class Members:
     def key(self, job: Job, as_before: bool = False) -> str:
         """Equal for jobs that make the same system from the same data, wherever that lies and whatever runs them.
 
-        `as_before` gives the key of release 0.1.
+        `as_before` gives the earlier key, of `migrations.signature_by_size`.
         """
         key = partial(self.key, as_before=as_before)
         where = (*job.data_class.source_settings, *job.data_class.split_settings, "num_workers")
@@ -103,7 +105,7 @@ class Members:
         return self.folder_of(job) / run_folder.MODEL
 
     def _fit(self, job: Job, folder: Path) -> None:
-        system, data = self.assemble(job), job.read_data()
+        system, data = self.assemble(job), self.data_of(job)
         note(f"Fitting {folder}")
         _load_splits(system, data, [], bool(system.all_encoders()))
         collectives.on_rank_zero(lambda: run_folder.write_config(folder, config_of(job, self.tracking)))
@@ -122,34 +124,39 @@ class Members:
         with collectives.together():
             system = job.system_class(**model)
             system.members.extend(map(load_system, paths))
-        life_cycle.load_encoders(system)
+        system.load_encoders()
         system.member_groups = [m.group or 0 if isinstance(m, Job) else -1 - i for i, m in enumerate(job.members)]
         return system
 
     def prepare(self, job: Job, data: Data, splits: list[str], when_checked: Callable[[], None]) -> System:
         """Like `assemble`, but it checks all encoders and images, and says so, before the first member trains."""
-
-        def check(system: System) -> None:
-            data.check_encoders(system.all_encoders(), self.device, splits)
-
         if not job.dependencies():
             system = self.assemble(job)
             _load_splits(system, data, splits, bool(system.all_encoders()))
-            check(system)
+            check_translators(system, data, splits, self.device)
             when_checked()
             return system
         _load_splits(job.bare_system(), data, splits, job.needs_inputs())
         for part in pretrained_parts(job.walk()):
-            check(part)
+            check_translators(part, data, splits, self.device)
         when_checked()
         return self.assemble(job)
+
+    def data_of(self, job: Job) -> Data:
+        """Its DataModule, with the labels read. The last one is kept, since a job is named before it runs."""
+        wanted = json.dumps([job.system, job.model_settings(lambda encoder: encoder.name), job.data])
+        if not self._last_data or self._last_data[0] != wanted:
+            self._last_data = wanted, job.read_data()
+        return self._last_data[1]
 
     def signature(self, job: Job, splits: tuple[str, ...] = FITTING_SPLITS, by_size: bool = False) -> str:
         selection = {name: value for name, value in job.data.items() if name not in ("batch_size", "num_workers")}
         same_data = json.dumps([splits, job.system_class.task, job.bare_system().needs_other_labels, selection])
         if same_data not in self._signatures:
-            data = job.read_data()
-            both = collectives.on_rank_zero(lambda: (data.signature(splits), data.signature_by_size(splits)))
+            data = self.data_of(job)
+            both = collectives.on_rank_zero(
+                lambda: (data.signature(splits), migrations.signature_by_size(data, splits))
+            )
             self._signatures[same_data] = both
         return self._signatures[same_data][by_size]
 
@@ -163,29 +170,32 @@ def owning(folder: Path) -> Iterator[None]:
 
 
 def _still_fits(folder: Path, job: Job) -> bool:
-    """Whether that run, if it is finished, saw the images that the job has now."""
-    if not (folder / run_folder.MODEL).exists():
-        return folder.exists()
-    seen = checkpoint.read(folder)["system"]["remembered"]
-    with collectives.alone():
-        data = job.read_data()
-    return all(
-        not seen[name] or data.input_digests(split) <= {*seen["trained_on"], *seen["tuned_on"]}
-        for split, name in (("train", "trained_on"), ("valid", "tuned_on"))
-    )
+    def digests(split: str) -> set[str]:
+        with collectives.alone():
+            (data := job.read_data()).load(FITTING_SPLITS, needs_inputs=True)
+        return set(digests_of(data.splits[split]))
+
+    return migrations.member_still_fits(folder, checkpoint.read, digests)
+
+
+def check_translators(system: System, data: Data, splits: Iterable[str], device: torch.device) -> None:
+    """Translates into the cache before long work starts: nothing else finds every missing key, model or row."""
+    for encoder, split in product(system.all_encoders(), splits):
+        if getattr(encoder, "translator", None):
+            encoder.texts(data.splits[split], device)
 
 
 def pretrained_parts(jobs: Iterable[Job]) -> Iterator[System]:
     """Loads, one at a time, each different system among the jobs that starts from pretrained models alone."""
     for job in {json.dumps(job.model): job for job in jobs if not job.dependencies() and not job.members}.values():
         system = job.bare_system()
-        life_cycle.load_encoders(system)
+        system.load_encoders()
         yield system
 
 
 def _load_splits(system: System, data: Data, splits: list[str], needs_inputs: bool) -> None:
-    data.load_splits(list(dict.fromkeys([*FITTING_SPLITS, *splits])), needs_inputs)
-    life_cycle.require_valid_split(system, data)
+    data.load(list(dict.fromkeys([*FITTING_SPLITS, *splits])), needs_inputs)
+    require_valid_split(system, data)
 
 
 def config_of(job: Job, tracking: Tracking) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from medanno import migrations
 from medanno.config.flags import Flags
 from medanno.config.jobs import Job, resolve
 from medanno.config.local_models import MODEL_SETTINGS, local_model
@@ -38,7 +39,7 @@ def require_same_run(job: Job, members: Members, out: Path) -> None:
             f"{out}: was started with {name} {before.get(name)}, not {value}. Resume it with that, {remedy}",
         )
     stored, versions = recipe.get("versions", {}), input_versions(job, members)
-    labels = members.signature(job, by_size="models" not in stored)  # Release 0.1 had neither kind of digest.
+    labels = members.signature(job, by_size=migrations.has_signature_by_size(stored))
     require(
         stored.get("labels", labels) == labels,
         f"{out}: was started with other labels or images. Resume it with those, {remedy}",

@@ -11,7 +11,8 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
-from medanno import checkpoint
+from medanno import checkpoint, migrations
+from medanno.batches import digests_of
 from medanno.config import settings
 from medanno.config.flags import Flags
 from medanno.distributed import collectives
@@ -19,7 +20,6 @@ from medanno.errors import InputError, first_line, require, some_of
 from medanno.formats.atomic import write_text
 from medanno.formats.digests import content_digest
 from medanno.formats.run_folder import METRICS
-from medanno.models.base import digests_of
 from medanno.progress import note, warn
 from medanno.report.paired_table import CHECKPOINTS, COMPARISON, as_csv, as_text, compare
 from medanno.report.results import read_result
@@ -111,7 +111,7 @@ def _facts(stored: Stored, args: Evaluation) -> dict[str, str]:
         "settings": _digest([model, args.extras.bertscore, data.fast, *filter(None, astuple(args.extras)[1:])]),
         "split": split,
         "data": collectives.on_rank_zero(
-            lambda: _digest([data.signature_by_size([split]), digests_of(data.split(split))])
+            lambda: _digest([migrations.signature_by_size(data, (split,)), digests_of(data.splits[split])])
         ),
     }
 

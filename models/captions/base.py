@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from medanno.metrics.captions import split_scores
-from medanno.models.base import Outcome, System
+from medanno.models.base import System
 from medanno.models.images import Images, overlap_scores
+from medanno.models.scoring import Outcome
 
 
 @dataclass(eq=False, repr=False)
@@ -20,7 +21,7 @@ class CaptionSystem(System):
         if not outcomes:
             return {}
         samples, predictions, baselines = zip(*outcomes, strict=True)
-        folder = getattr(getattr(self.trainer, "datamodule", None), "folder", None)
+        folder = getattr(getattr(self.source, "data", None), "folder", None)
         predicted, trivial = ([one.caption for one in system if one] for system in (predictions, baselines))
         scores = split_scores(samples, predicted, trivial, folder.terms() if folder else ())
         return scores | overlap_scores(self, samples)

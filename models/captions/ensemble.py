@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from medanno.batches import digests_of
 from medanno.errors import require
 from medanno.metrics.captions import mean_rouge1
-from medanno.models.base import Ensemble, digests_of
+from medanno.models.base import Ensemble
 from medanno.models.captions.base import CaptionSystem, captions_of
 from medanno.models.images import ImageBatch, Images
 from medanno.predictions import CaptionPrediction
@@ -48,7 +49,7 @@ class CaptionEnsemble(Ensemble, CaptionSystem):
             self.deciding_member = scores.index(max(scores))
 
     def use_holdout(self, valid: Images) -> bool:
-        unseen = [member for member in self.members if set(member.trained_on).isdisjoint(digests_of(valid))]
+        unseen = [member for member in self.members if set(member.trained_on).isdisjoint(digests_of(valid.samples))]
         return sum(member.use_holdout(valid) for member in unseen) > 0
 
     def predict_batch(self, batch: ImageBatch) -> list[CaptionPrediction]:

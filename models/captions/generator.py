@@ -57,12 +57,15 @@ class Generator(Training, CaptionSystem):
     def tunes(self) -> bool:
         return self.patience is not None or self.monitor != "valid_loss" or self.schedule == "plateau"
 
-    def splits_to_build(self) -> list[str]:
-        return []
-
     def losses(self, batch: Batch[Any]) -> Tensor:
         """Each sample's mean loss for a token. Samples weigh the same, so that ranks' gradients add up as one's."""
         raise NotImplementedError
+
+    def require_image_data(self) -> None:
+        require(
+            hasattr(self.source, "data"),
+            "Hints in the prompt are found once for each training image, by its id and its case. That needs ImageData.",
+        )
 
     def training_text(self, caption: str | None) -> str:
         return " ".join(tokens_2021(caption or "")) if self.text == "preprocessed" else caption or ""
@@ -71,16 +74,18 @@ class Generator(Training, CaptionSystem):
         tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
         return pad_sequence(tensors, True, padding, "left" if left else "right").to(self.device, non_blocking=True)
 
-    def training_step(self, batch: Batch[Any], batch_index: int) -> Tensor:
+    def training_step(self, batch: Any, batch_index: int) -> Tensor:
+        batch = self.batch_of(batch, batch_index)
         loss = self.losses(batch).mean()
         self.log_training("train_loss", loss, batch)
         return loss
 
-    def validation_step(self, batch: Batch[Any], batch_index: int) -> None:
+    def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        batch = self.batch_of(batch, batch_index, dataloader_idx)
         self.record_validation(batch, loss=self.losses(batch))
         if not self.is_training or not self.valid_samples:
             return
-        samples = self.trainer.val_dataloaders.dataset.samples  # type: ignore[union-attr]
+        samples = self.source.valid_samples
         chosen = {sample.id for sample in samples[:: math.ceil(len(samples) / self.valid_samples)]}
         if rows := [row for row, id_ in enumerate(batch.ids) if id_ in chosen]:
             some = Batch([batch.samples[row] for row in rows], {key: held[rows] for key, held in batch.inputs.items()})

@@ -35,7 +35,8 @@ class LanguageModel(PretrainedGenerator):
     """
 
     packing: bool = True
-    """Pack the captions into blocks, as the paper does, or pad each one. --data.batch_size counts blocks."""
+    """Pack the captions into blocks, as the paper does, or pad each one. --data.batch_size counts blocks.
+    The captions of your own loaders are always padded."""
     block_size: int = 52
     """The tokens of a block, or the most of a padded caption."""
     patience: int | None = None
@@ -45,6 +46,7 @@ class LanguageModel(PretrainedGenerator):
         super().__post_init__()
         require(self.block_size > 1, "--model.block_size must be at least 2.")
         self._caption: str | None = None
+        self.register_load_state_dict_post_hook(_forget_caption)
 
     def longest_input(self) -> int:
         return max(self.block_size, super().longest_input())
@@ -57,12 +59,9 @@ class LanguageModel(PretrainedGenerator):
         )
         return [Block(str(number), tokens) for number, tokens in enumerate(blocks)]
 
-    def create_layers(self) -> None:
-        super().create_layers()
-        self._caption = None  # The weights may be a checkpoint's now.
-
-    def end_training(self, train: Images) -> None:
-        self._caption = None
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        self._caption = None  # Weight averaging has just changed the weights.
 
     def losses(self, batch: Batch[Any]) -> Tensor:
         self._caption, end = None, self.text_model.end
@@ -80,3 +79,7 @@ class LanguageModel(PretrainedGenerator):
         if self._caption is None:
             self._caption = self.generate(self.embedded([[self.text_model.end]]))[0]
         return [CaptionPrediction(id_, self._caption) for id_ in batch.ids]
+
+
+def _forget_caption(model: Any, _: Any) -> None:
+    model._caption = None

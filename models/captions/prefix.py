@@ -63,13 +63,14 @@ class PrefixCaptioner(PretrainedGenerator, ImageBank):
         if not self._voters():
             return
         self.fill_bank(train)
-        self.bank_captions, names = captions_of(train), getattr(train, "concept_names", {})
+        self.bank_captions, names = captions_of(train), train.concept_names
         self.bank_concepts = [[names.get(c, c) for c in sample.concepts or ()] for sample in train.samples]
         require(not self.concepts or any(self.bank_concepts), "--model.concepts needs train_concepts.csv. Add it.")
 
     def training_items(self, train: Images) -> None:
         """The samples themselves, once each has its hints."""
         if self._voters():
+            self.require_image_data()
             self._training_hints = self._hints_from_other_cases(train)
 
     def losses(self, batch: ImageBatch) -> Tensor:

@@ -78,7 +78,7 @@ class VisionLanguageCaptioner(Finetuning, Generator):
         if self.concepts:
             common = common_terms([s.group for s in train.samples], [s.concepts or () for s in train.samples])
             require(bool(common), "--model.concepts needs train_concepts.csv, with concepts of three cases. Add it.")
-            self.concept_names = {c: getattr(train, "concept_names", {}).get(c, c) for c in common}
+            self.concept_names = {c: train.concept_names.get(c, c) for c in common}
 
     def create_layers(self) -> None:
         if not hasattr(self, "model"):
@@ -92,6 +92,7 @@ class VisionLanguageCaptioner(Finetuning, Generator):
     def training_items(self, train: Images) -> None:
         """An image's hints come from a model that never saw its case, so they are as unsure as a new image's."""
         if self.concepts:
+            self.require_image_data()
             with torch.no_grad():
                 self._training_hints = self._fit_concepts(train)
 

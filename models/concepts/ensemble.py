@@ -1,7 +1,7 @@
 """Votes among systems: the paper's Systems 1 and 2 (sections 3.1.1, 3.1.2 and 4.1)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
@@ -96,8 +96,8 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
         predictions = [member.predict_batch(batch) for member in self.members]
         ballots = [self._voter_predictions(voter, predictions) for voter in voters]
         chosen = [[ImageSample(held.id, concepts=tuple(held.concepts)) for held in voter] for voter in ballots]
-        self.last_scores = torch.stack(list(map(self.multi_hot, chosen))).sum(0).double() / len(ballots)
-        return self._join(ballots, self.rule)
+        shares = torch.stack(list(map(self.multi_hot, chosen))).mean(0).cpu().numpy()
+        return [replace(own, all_scores=row) for own, row in zip(self._join(ballots, self.rule), shares, strict=True)]
 
     def _mean_scores(self, batch: ImageBatch) -> Tensor:
         """A concept that a member does not know counts as 0 for it."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from medanno.batches import Batch
 from medanno.errors import require
 from medanno.formats.atomic import atomic_path, write_text
+from medanno.inputs.sources import require_default_transform
 
 
 class PixelsToProbabilities(nn.Module):
@@ -27,6 +28,7 @@ class PixelsToProbabilities(nn.Module):
 def export_tagger(system: Any, path: Path) -> Path:
     """Writes the program to `path`, and returns the JSON file beside it with its concepts and preprocessing."""
     require(hasattr(system, "probabilities"), "Only a tagger exports, such as concepts/strong or concepts/best.")
+    require_default_transform(system)
     shapes = {(encoder.preprocessing.size, encoder.preprocessing.interpolation) for encoder in system.encoders}
     require(len(shapes) == 1, "This system's encoders resize images differently, so they cannot share one input.")
     ((size, interpolation),) = shapes

@@ -1,7 +1,7 @@
 """Retrieval where a close neighbour exists, else a classifier: the paper's System 3 (section 3.1.3)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -32,7 +32,6 @@ class RetrievalOrTagger(Ensemble, ConceptSystem):
         super().__post_init__()
         require(-1 <= (self.similarity or 0) <= 1, "--model.similarity is a cosine, from -1 to 1.")
         self.tuned_similarity = 1.0
-        self._candidates: list[list[ConceptPrediction]] = []  # Each member's, for the last batch.
 
     @property
     def threshold_in_use(self) -> float:
@@ -54,16 +53,18 @@ class RetrievalOrTagger(Ensemble, ConceptSystem):
             self.tuned_similarity = max(SIMILARITIES, key=lambda s: f1_of(choose(retrieved, tagged, s), valid))
 
     def predict_batch(self, batch: ImageBatch) -> list[ConceptPrediction]:
-        retrieved, tagged = self._candidates = [member.predict_batch(batch) for member in self.members]
-        return choose(retrieved, tagged, self.threshold_in_use)
+        retrieved, tagged = (member.predict_batch(batch) for member in self.members)
+        # The two members' scores are on different scales, so they rank no concept's images.
+        return [replace(own, all_scores=None) for own in choose(retrieved, tagged, self.threshold_in_use)]
 
-    def f1_curves(self, batch: ImageBatch) -> Tensor:
+    def f1_curves(self, batch: ImageBatch, predictions: Sequence[ConceptPrediction]) -> Tensor:
+        candidates = [member.predictions(batch) for member in self.members]
         gold = [sample.concepts or () for sample in batch.samples]
         retrieved, tagged = (
             THRESHOLDS.new_tensor([[image_f1(right, held.concepts)] for right, held in zip(gold, member, strict=True)])
-            for member in self._candidates
+            for member in candidates
         )
-        least = [[min(neighbour.similarity for neighbour in near.neighbours)] for near in self._candidates[0]]
+        least = [[min(neighbour.similarity for neighbour in near.neighbours)] for near in candidates[0]]
         return retrieved.where(THRESHOLDS.new_tensor(least) > THRESHOLDS, tagged)
 
 

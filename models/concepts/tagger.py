@@ -1,12 +1,13 @@
 """An encoder with a feed-forward classifier on top (section 3.1.1), frozen or fine-tuned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from medanno.distributed import collectives
 from medanno.encoders.image import Features
@@ -17,13 +18,12 @@ from medanno.metrics.modules import ImageF1
 from medanno.metrics.multilabel import best_threshold, f1_by_threshold, thresholds_by_concept
 from medanno.models.augmentation import EncoderFinetuning
 from medanno.models.concepts.base import ConceptSystem
-from medanno.models.concepts.gem import GeM
-from medanno.models.concepts.losses import Loss, multilabel_losses
 from medanno.models.images import ImageBatch, Images, OneEncoder
 from medanno.models.standardise import Standardise
 from medanno.models.training import Schedule
 from medanno.predictions import ConceptPrediction
 
+Loss = Literal["bce", "asymmetric", "focal"]
 MAX_MAPS = 1024  # To standardise from: feature maps are large.
 
 
@@ -31,8 +31,9 @@ MAX_MAPS = 1024  # To standardise from: feature maps are large.
 class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     """A multi-label classifier. By default the paper's: binary cross-entropy, Adam, and one threshold."""
 
-    encoder: list[str] | str = "resnet50.a1_in1k"  # type: ignore[assignment]
-    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint; or a list, which stays frozen."""
+    encoder: list[str | nn.Module] | str | nn.Module = "resnet50.a1_in1k"  # type: ignore[assignment]
+    """A timm name, a Hugging Face name, a local folder or a medanno checkpoint; or a list, which stays frozen.
+    In Python, also your own network."""
     hidden: list[int] = field(default_factory=list)
     """The widths of hidden layers, such as [512]. By default the head is one dense layer."""
     dropout: float = 0.0
@@ -50,8 +51,9 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     _: KW_ONLY
     schedule: Schedule = "plateau"
     """cosine falls to 0 at the last step. plateau divides the rate by 10 when `monitor` has stalled."""
-    loss: Loss = "bce"
-    """Binary cross-entropy, timm's asymmetric loss, or torchvision's focal loss."""
+    loss: Loss | nn.Module | Callable[..., Any] = "bce"
+    """Binary cross-entropy, timm's asymmetric loss, or torchvision's focal loss. In Python, also your own, which takes
+    logits and targets."""
     pooling: Literal["default", "gem"] = "default"
     """The encoder's own summary, or a generalised mean of its last feature map."""
     per_concept_thresholds: bool = False
@@ -70,7 +72,7 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
         require(0 <= self.finetune <= 1, "--model.finetune is a share of the layers, from 0 to 1.")
         require(0 <= self.dropout < 1, "--model.dropout must be at least 0, and below 1.")
         require(0 <= (self.threshold or 0) < 1, "--model.threshold must be at least 0, and below 1.")
-        require(bool(self.encoder), "--model.encoder must name at least one encoder.")
+        require(self.encoder not in ([], ""), "--model.encoder must name at least one encoder.")
         self.trained_share = self.finetune or float(self.lora > 0)
         if not self.trained_share:
             self.require_trained_encoder()
@@ -78,10 +80,16 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
             not self.trained_share or len(as_list(self.encoder)) == 1,
             "A head on several encoders leaves them frozen. Fine-tune each alone, and list their checkpoints.",
         )
+        is_learnt = isinstance(self.loss, nn.Module) and any(own.requires_grad for own in self.loss.parameters())
+        require(
+            not is_learnt, "This `loss` has weights to learn. Make it a layer of a subclass, and override `losses`."
+        )
         self.tuned_threshold = 0.5
         self.tuned_thresholds: list[float] = []
         self.train_f1 = ImageF1()
-        self._validated: dict[str, tuple[ImageSample, Tensor]] = {}
+        self._validated: dict[tuple[int, str], tuple[ImageSample, Tensor]] = {}
+        if self.vocabulary:
+            self.make_layers()
 
     @property
     def tunes(self) -> bool:
@@ -121,25 +129,37 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
             rows = range(0, count, count // MAX_MAPS + 1) if self.pooling == "gem" else None
             self.standardise.fit(self._joined([train.vectors(e, rows).to(self.device) for e in self.encoders]))
         # Most concepts are rare. Starting from each one's frequency spares the epochs that would only learn that.
-        uses = torch.tensor([column for sample in train.samples for column in self.columns(sample)]).bincount()
+        columns = [column for sample in train.samples for column in self.columns(sample)]
+        uses = torch.tensor(columns, dtype=torch.long).bincount(minlength=len(self.vocabulary))
         output: Any = self.head[-1]
         output.bias.copy_(((uses + 0.5) / (len(train.samples) + 1)).logit())
 
-    def vectors(self, batch: ImageBatch) -> Tensor:
+    def vectors(self, batch: ImageBatch | Tensor) -> Tensor:
+        if isinstance(batch, Tensor):
+            return self._joined([encoder.beside(batch)(batch) for encoder in self.encoders])
+        if not self.encoders[0].frozen:
+            return self.pool(self.encoders[0](self.pixels(batch)))
         return self._joined([encoder.vectors(batch) for encoder in self.encoders])
 
-    def forward(self, batch: ImageBatch) -> Tensor:
-        """Logits, (images, concepts)."""
+    def forward(self, batch: ImageBatch | Tensor) -> Tensor:
+        """Logits, (images, concepts). Pixels of uint8 are resized and normalised, and floats are taken as they are."""
+        require(self.has_layers, "This tagger has no layers yet. Give it a `vocabulary`, or fit it first.")
         return self.head(self.standardise(self.vectors(batch))).float()
 
-    def probabilities(self, batch: ImageBatch) -> Tensor:
+    def probabilities(self, batch: ImageBatch | Tensor) -> Tensor:
         return self(batch).sigmoid()
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Each image's loss, from (images, concepts)."""
-        return multilabel_losses(self.loss, logits, targets)
+        if isinstance(self.loss, str):
+            return multilabel_losses(self.loss, logits, targets)
+        loss = self.loss.to(logits.device) if isinstance(self.loss, nn.Module) else self.loss
+        if not self.training:  # Image by image, so that the batches and the ranks do not change the mean.
+            return torch.stack([loss(*pair).mean() for pair in zip(logits[:, None], targets[:, None], strict=True)])
+        return loss(logits, targets).mean().expand(len(logits))
 
-    def training_step(self, batch: ImageBatch, batch_index: int) -> Tensor:
+    def training_step(self, batch: Any, batch_index: int) -> Tensor:
+        batch = self.batch_of(batch, batch_index)
         logits, targets = self(batch), self.multi_hot(batch.samples)
         loss = self.losses(logits, targets).mean()
         self.train_f1.update(logits > 0, targets, ids=batch.ids)
@@ -147,13 +167,14 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
         self.log_training("train_f1", self.train_f1, batch)
         return loss
 
-    def validation_step(self, batch: ImageBatch, batch_index: int) -> None:
+    def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        batch = self.batch_of(batch, batch_index, dataloader_idx)
         logits, targets, sizes = self(batch), self.multi_hot(batch.samples), self.gold_sizes(batch.samples)
         curves = f1_by_threshold(logits.sigmoid(), targets, sizes)
         self.record_validation(batch, loss=self.losses(logits, targets), f1=curves, has_gold=sizes > 0)
         if self.per_concept_thresholds and self.is_training:
             rows = (row.clone() for row in logits.sigmoid().cpu())
-            self._validated.update(zip(batch.ids, zip(batch.samples, rows, strict=True), strict=True))
+            self._validated.update(zip(batch.keys, zip(batch.samples, rows, strict=True), strict=True))
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
@@ -189,3 +210,30 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     def _tune_each(self, samples: Sequence[ImageSample], scores: Tensor) -> None:
         gold, sizes = self.multi_hot(samples).cpu(), self.gold_sizes(samples).cpu()
         self.tuned_thresholds = thresholds_by_concept(scores, gold, sizes, self.tuned_threshold).tolist()
+
+
+class GeM(nn.Module):
+    """Generalised-mean pooling (Radenović et al., 2018).
+
+    From (images, positions, d) to (images, d): the mean of x^p, to the 1/p. It learns p, from 3.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.power = nn.Parameter(torch.tensor(3.0))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return patches.float().clamp(min=1e-6).pow(self.power).mean(1).pow(1 / self.power)
+
+
+def multilabel_losses(name: Loss, logits: Tensor, targets: Tensor) -> Tensor:
+    """(images,) from (images, concepts): the mean over the concepts. The last two discount easy negatives."""
+    if name == "asymmetric":
+        from timm.loss import AsymmetricLossMultiLabel
+
+        return AsymmetricLossMultiLabel(reduction="none")(logits, targets).mean(1)
+    if name == "focal":
+        from torchvision.ops import sigmoid_focal_loss
+
+        return sigmoid_focal_loss(logits, targets).mean(1)
+    return binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)

@@ -12,7 +12,8 @@ from medanno.errors import require
 from medanno.formats.forms import Question
 from medanno.formats.forms.annotations import Annotation
 from medanno.metrics.forms import RESULT_SIZES, concepts_per_question, pair_scores, resampling_groups
-from medanno.models.base import Outcome, System
+from medanno.models.base import System
+from medanno.models.scoring import Outcome
 from medanno.predictions import FormPrediction
 
 
@@ -61,7 +62,7 @@ class Annotator(System):
         pairs = zip(batch.samples, super().predictions(batch), strict=True)
         return [_with_known(own, q.known) if q.known and self.baseline is not None else own for q, own in pairs]
 
-    def create_baseline(self, cls: type[System]) -> System:
+    def create_baseline(self, cls: Any) -> System:
         return cls(top_k=self.top_k or max(RESULT_SIZES))
 
     def score(self, outcomes: Sequence[Outcome]) -> dict[str, float]:

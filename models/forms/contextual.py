@@ -104,9 +104,9 @@ class ContextualAnnotator(Annotator):
         if self.calibrate:
             self.fitted_weights = fit_weights(*self.calibration_rows(valid))
 
-    def calibration_rows(self, split: Any) -> tuple[np.ndarray, np.ndarray]:
+    def calibration_rows(self, split: Split[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's features, and whether it is gold: with context and without, and with some gold taken out."""
-        batch = split.whole_forms(range(len(split))).to(self.device)
+        batch = split.inputs.whole_forms(split.samples).to(self.device)
         gold = [batch.wordings_of(self.encoders[0]).numbers_of(question.gold) for question in batch.samples]
         answers = sorted(set(map(tuple, gold)))
         unmatched = random.Random(self.seed).sample(answers, int(UNMATCHED_SHARE * len(answers)))

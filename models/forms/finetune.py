@@ -1,12 +1,12 @@
 """Fine-tuning of a sentence encoder on a terminology's synonyms and on confirmed annotations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from medanno.annotation import pairs
@@ -17,11 +17,10 @@ from medanno.batches import Batch, Split
 from medanno.distributed import collectives
 from medanno.encoders.questions import QuestionEncoder
 from medanno.errors import require
-from medanno.models.base import digests_of
 from medanno.models.encoder_system import EncoderSystem
 from medanno.models.forms.contextual import ContextualAnnotator
 from medanno.models.forms.sbert import PAPER_MODELS
-from medanno.models.optimiser import adam
+from medanno.models.training import create_optimiser
 from medanno.progress import note
 
 MINING_BLOCK = 8192
@@ -55,33 +54,19 @@ class SentenceFinetuning(EncoderSystem):
         require(0 < self.finetune <= 1, "--model.finetune is a share of the layers, above 0 and at most 1.")
         require(self.synonyms >= 0, "--model.synonyms must be at least 0.")
         self.trained_share = self.finetune
+        self.trained_weights: Any
         self._wordings: Wordings
 
     def load_pretrained(self) -> None:
         self.encoders = [QuestionEncoder(None, PAPER_MODELS.get(self.encoder, self.encoder), cleans=True)]
 
-    def unfreeze_encoder(self, share: float) -> None:
-        self.attach_encoder()
-
-    def attach_encoder(self) -> None:
-        self.trained_weights = nn.ParameterList(self.encoders[0].sentences.unfreeze(self.finetune))
-
-    def encoder_record(self, encoder: Any, state: Mapping[str, Any]) -> dict[str, Any]:
-        names = {weight: name for name, weight in encoder.sentences.model.named_parameters()}
-        learnt = {names[weight]: state[f"trained_weights.{i}"] for i, weight in enumerate(self.trained_weights)}
-        record = encoder.record() | {"learnt": encoder.sentences.learnt | learnt, "trained_on": self.trained_on}
-        return record | ({"fingerprint": None} if self.is_training else {})
-
     def create_probe(self) -> ContextualAnnotator:
-        self.encoders[0].sentences.freeze()  # Renews the fingerprint, in case other weights were loaded.
+        self.encoders[0].freeze()  # Renews the fingerprint, in case other weights were loaded.
         return ContextualAnnotator(encoder=self.encoder)
 
-    def splits_to_build(self) -> list[str]:
-        return []
-
-    def training_items(self, train: Any) -> list[Triplet]:
+    def training_items(self, train: Split[Any]) -> list[Triplet]:
         """Negatives are mined once, with the encoder as it starts."""
-        batch, key = train.whole_forms(range(len(train))), self.encoders[0].key
+        batch, key = train.inputs.whole_forms(train.samples), self.encoders[0].key
         self._wordings, index = batch.wordings_of(self.encoders[0]), batch.indexes[key]
         by_concept = pairs.wordings_by_concept(self._wordings)
         examples: list[tuple[str, np.ndarray, int, list[int]]] = []
@@ -111,7 +96,7 @@ class SentenceFinetuning(EncoderSystem):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        self.encoders[0].sentences.model.to(self.device)  # Its frozen weights lie outside this module and last.ckpt.
+        self.encoders[0].to(self.device)  # Its frozen weights lie outside this module and last.ckpt.
 
     def training_step(self, batch: Batch[Triplet], batch_index: int) -> Tensor:
         triplets, size = batch.samples, len(batch.samples)
@@ -134,7 +119,7 @@ class SentenceFinetuning(EncoderSystem):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         is_bounded = self.trainer.max_steps > 0 or (self.trainer.max_epochs or 0) > 0
         require(is_bounded, "forms/finetune plans its learning rate: set --trainer.max_epochs or max_steps.")
-        return adam(self.trainer, self.trained_weights, self.lr)
+        return create_optimiser(self.trainer, "adam", [{"params": list(self.trained_weights), "lr": self.lr}])
 
     def on_train_batch_start(self, batch: Batch[Triplet], batch_index: int) -> None:
         # By the share that is done. A scheduler counts steps, of which a run that resumes on more devices has fewer.
@@ -142,11 +127,6 @@ class SentenceFinetuning(EncoderSystem):
         epochs = self.current_epoch + (batch_index + 0.5) / trainer.num_training_batches
         done = max(epochs / (trainer.max_epochs or -1), (self.global_step + 0.5) / trainer.max_steps)
         trainer.optimizers[0].param_groups[0]["lr"] = self.lr * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-
-    def end_training(self, train: Split[Any]) -> None:
-        encoder = self.encoders[0]
-        encoder.sentences.freeze()
-        encoder.trained_on = sorted({*encoder.trained_on, *digests_of(train)})
 
     def _mine(self, examples: Sequence[tuple[str, np.ndarray, int, list[int]]], index: np.ndarray) -> dict[int, int]:
         own = collectives.shard(range(len(examples)))

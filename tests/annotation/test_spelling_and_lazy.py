@@ -12,6 +12,7 @@ from medanno.annotation.wordings import Wordings
 from medanno.datamodules import FormData
 from medanno.encoders import sentence
 from medanno.encoders.questions import QuestionEncoder
+from medanno.inputs.questions import QuestionInputs
 from tests.support import rows_of
 
 NAMES = ["Haemoptysis", "Hemiplegia", "Urinary incontinence", "Oedema (finding)", "Pain (left)", "C-reactive protein"]
@@ -68,9 +69,8 @@ def test_the_flag_is_named_if_all_indexes_take_over_ten_minutes(poolings, is_nam
     monkeypatch.setattr(sentence, "time", SimpleNamespace(monotonic=itertools.count(0, 400).__next__))
     monkeypatch.setattr(sentence, "MAX_PADDING", 1)  # One batch, of 400 seconds.
     data = FormData(terminology=str(terms))
-    data.take_inputs(["Oedema"])
-    data.select(["predict"], True)
-    data.embed([QuestionEncoder(None, str(sentence_model), p) for p in poolings], torch.device("cpu"), ["predict"])
+    encoders = [QuestionEncoder(None, str(sentence_model), pooling) for pooling in poolings]
+    QuestionInputs(encoders, data.samples_from(["Oedema"]), data, torch.device("cpu"), stores=False)
     assert ("about 13 minutes. --data.lazy true" in (err := capsys.readouterr().err)) == ("lazy" in err) == is_named
 
 

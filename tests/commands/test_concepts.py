@@ -12,6 +12,7 @@ import medanno
 from medanno.demo.encoder import save_tiny_encoder
 from medanno.encoders.image import ImageEncoder, load_image_encoder
 from medanno.formats.images.labels import read_concepts
+from medanno.models.storage import tensors_in
 from tests.support import metrics_in, python, rows_of, shared
 
 pytestmark = pytest.mark.slow
@@ -146,7 +147,7 @@ def test_a_plateau_lowers_the_rate_then_stops_and_keeps_the_best_epoch(cli, data
     assert rates[-1] == pytest.approx(rates[best_epoch + 1] / 100)
     best, kept = (torch.load(tmp_path / "run" / name) for name in ("best.ckpt", "model.ckpt"))
     assert best["epoch"] == best_epoch
-    torch.testing.assert_close(kept["system"]["weights"], dict(best["state_dict"]))
+    torch.testing.assert_close(kept["system"]["weights"], tensors_in(best["state_dict"]))
 
 
 def test_resume_reaches_the_weights_of_an_unbroken_run(cli, data, encoder, tmp_path):

@@ -18,7 +18,7 @@ from medanno.metrics.multilabel import thresholds_by_concept
 from medanno.models import Tagger
 from medanno.models.augmentation import augmented
 from medanno.models.concepts.exclusions import compatible, exclusive_pairs
-from medanno.models.concepts.losses import multilabel_losses
+from medanno.models.concepts.tagger import multilabel_losses
 from tests.scripts import QUIET
 from tests.support import metrics_in, rows_of
 

@@ -9,12 +9,13 @@ import yaml
 import medanno
 from medanno.demo.encoder import save_tiny_encoder
 from medanno.demo.forms import write_form_data
+from medanno.models.storage import tensors_in
 from tests.support import metrics_in, rows_of
 
 
 def test_a_stray_slurm_checkpoint_is_not_loaded(tagger, data, tmp_path, monkeypatch):
     expected, stray = medanno.evaluate(tagger, data), torch.load(tagger / "last.ckpt")
-    stray["state_dict"] = {name: -value for name, value in stray["state_dict"].items()}
+    stray["state_dict"] = {name: -value for name, value in tensors_in(stray["state_dict"]).items()}
     torch.save(stray, tmp_path / "hpc_ckpt_1.ckpt")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SLURM_NTASKS", "1")

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medanno import InputError
+from medanno.datamodules.base import Needs
 from medanno.datamodules.images import ImageData
 from medanno.formats.images.folder import ImageSample
 from medanno.progress import warn_once
@@ -12,9 +13,9 @@ from tests.support import rows_of, shared
 
 def splits_of(root, task="concepts", names=("train", "valid", "test"), **options):
     data = ImageData(root=str(root), **options)
-    data.read(task)
-    data.select(names, needs_inputs=False)
-    return {name: data.split(name).samples for name in names}
+    data.connect(Needs(task))
+    data.load(names)
+    return data.splits
 
 
 def ids(samples):

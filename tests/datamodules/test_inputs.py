@@ -95,14 +95,14 @@ def test_unreadable_inputs_are_left_out_only_on_request(tmp_path):
     data = ImageData()
     data.read_inputs([tmp_path])
     with pytest.raises(InputError, match=r"b\.jpg"):
-        data.select(["predict"], needs_inputs=True)
+        data.load(["predict"], needs_inputs=True)
     data.skips_unreadable = True
-    data.select(["predict"], needs_inputs=True)
-    assert [sample.id for sample in data.split("predict").samples] == ["a", "c"]
+    data.load(["predict"], needs_inputs=True)
+    assert [sample.id for sample in data.splits["predict"]] == ["a", "c"]
     assert [message.partition(": ")[0] for message in data.failures] == [f"{tmp_path}/b.jpg", f"{tmp_path}/d.png"]
     data.read_inputs([tmp_path / "b.jpg"])
     with pytest.raises(InputError, match=r"b\.jpg"):  # Nothing is left to predict.
-        data.select(["predict"], needs_inputs=True)
+        data.load(["predict"], needs_inputs=True)
 
 
 def test_the_store_gives_the_decoded_pixels_and_resumes(data, cold_cache, monkeypatch):
@@ -140,7 +140,7 @@ def test_persistent_workers_leave_the_random_numbers_as_they_are():
     with_workers = StatefulLoader(
         range(4),
         2,
-        sampler=ResumingSampler(range(4), 1, 0, False),
+        sampler=ResumingSampler(range(4), 1, 0, False, 0),
         num_workers=1,
         persistent_workers=True,
         generator=torch.Generator(),

@@ -76,8 +76,8 @@ def test_an_open_clip_folder_gives_its_image_tower(cli, vision, data, tmp_path):
     save_file(model.state_dict(), tmp_path / "open_clip_model.safetensors")
     content = {"model_cfg": config, "preprocess_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3}}
     (tmp_path / "open_clip_config.json").write_text(json.dumps(content))
-    pixels = torch.rand(2, 3, size, size)
-    torch.testing.assert_close(load_image_encoder(str(tmp_path))(255 * pixels), model.encode_image(2 * pixels - 1))
+    pixels = torch.randint(256, (2, 3, size, size), dtype=torch.uint8)
+    torch.testing.assert_close(load_image_encoder(str(tmp_path))(pixels), model.encode_image(pixels / 127.5 - 1))
     cli(f"train --config concepts/best --model.encoder {tmp_path} --data.root {data} --out {tmp_path}/run")
     assert medanno.load(tmp_path / "run").predict(next(data.rglob("*.jpg")))[0].concepts
 

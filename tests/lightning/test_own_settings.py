@@ -138,7 +138,7 @@ def test_batch_norm_over_ranks_can_be_switched_off(data, encoder, tmp_path):
     line = f"train --config concepts/finetune --model.encoder {encoder} --data.root {data} --trainer.max_steps 1 --data.batch_size 4"
     on_ranks(2, [f"{line} --out {tmp_path}/on", f"{line} --trainer.sync_batchnorm false --out {tmp_path}/off"])
     on, off = (torch.load(tmp_path / run / "last.ckpt")["state_dict"] for run in ("on", "off"))
-    assert not any(torch.allclose(on[name], off[name]) for name in on if "running_mean" in name)
+    assert {torch.allclose(on[name], off[name]) for name in on if "running_mean" in name} == {False}
 
 
 def test_only_named_warnings_are_hidden(train, monkeypatch):

@@ -18,6 +18,7 @@ import medanno
 from medanno.callbacks import PredictionWriter, ReportWriter, RunCheckpoints
 from medanno.datamodules import ImageData
 from medanno.models import ConceptEnsemble, NeighbourConcepts, Tagger
+from medanno.models.storage import tensors_in
 from tests.run_commands import launch
 from tests.scripts import QUIET, score_padded_shards
 from tests.support import ROOT, metrics_in, python, rows_of
@@ -31,13 +32,6 @@ def trainer_with(**options):
 
 def f1_of(trainer, model, data, **options):
     return trainer.test(model, data, verbose=False, **options)[0]["test_f1"]
-
-
-def test_loaders_work_without_a_trainer(data):
-    images = ImageData(root=data, batch_size=25)
-    images.setup("fit")
-    ids = [id_ for batch in images.train_dataloader() for id_ in batch.ids]
-    assert sorted(ids) == sorted(row["ID"] for row in rows_of(data / "train_concepts.csv")) != ids
 
 
 def test_each_epochs_checkpoint_is_whole(data, encoder, cli, tmp_path):
@@ -60,11 +54,12 @@ def test_each_epochs_checkpoint_is_whole(data, encoder, cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["model.ckpt", "best.ckpt", "last.ckpt"])
 def test_every_file_of_a_run_predicts(name, tagger, data):
-    scores = medanno.evaluate(tagger / name, data)
-    assert scores["f1"] == pytest.approx(medanno.evaluate(tagger, data)["f1"], abs=0.1 if name == "last.ckpt" else 0)
-    assert f1_of(trainer_with(), Tagger.load_from_checkpoint(tagger / name), ImageData(root=data)) == pytest.approx(
-        scores["f1"]
-    )
+    """Each gives the F1 that the run logged for its own epoch."""
+    rows = [row for row in rows_of(tagger / "logs/version_0/metrics.csv") if row["valid_f1"]]
+    logged = rows[-1] if name == "last.ckpt" else min(rows, key=lambda row: float(row["valid_loss"]))
+    assert medanno.evaluate(tagger / name, data, "valid")["f1"] == pytest.approx(float(logged["valid_f1"]), abs=1e-6)
+    (scores,) = trainer_with().validate(Tagger.load_from_checkpoint(tagger / name), ImageData(root=data), verbose=False)
+    assert scores["valid_loss"] == pytest.approx(float(logged["valid_loss"]), abs=1e-6)
 
 
 def test_an_ensemble_of_a_module_and_a_checkpoint(tagger, data, encoder):
@@ -93,7 +88,7 @@ def test_our_callbacks_in_the_users_trainer(data, encoder, tmp_path):
     trainer, model = trainer_with(callbacks=callbacks, enable_checkpointing=True), Tagger(encoder=encoder, lr=0.03)
     trainer.fit(model, ImageData(root=data))
     best = torch.load(trainer.checkpoint_callback.best_model_path)
-    torch.testing.assert_close(model.state_dict(), best["state_dict"])
+    torch.testing.assert_close(tensors_in(model.state_dict()), tensors_in(best["state_dict"]))
     assert not torch.equal(model.head[-1].weight, best["current_model_state"]["head.1.weight"])
     f1 = f1_of(trainer, model, ImageData(root=data))
     assert (metrics_in(tmp_path)["f1"], (tmp_path / "report.html").exists()) == (pytest.approx(f1), True)

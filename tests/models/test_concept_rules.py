@@ -34,7 +34,9 @@ class Fixed(ConceptSystem):
 def split(*golds, vectors=None):
     samples = [ImageSample(str(n), concepts=tuple(gold)) for n, gold in enumerate(golds)]
     inputs = {"key": torch.tensor(vectors)} if vectors else {}
-    return SimpleNamespace(samples=samples, batches=lambda: [Batch(samples, inputs)], vectors=lambda _: inputs["key"])
+    return SimpleNamespace(
+        samples=samples, concept_names={}, batches=lambda: [Batch(samples, inputs)], vectors=lambda _: inputs["key"]
+    )
 
 
 def answers(system, members, valid, groups=()):

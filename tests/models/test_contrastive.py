@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from medanno.models.concepts.contrastive import same_class, supcon_loss, views
+from medanno.models.concepts.supcon import same_class, supcon_loss, views
 
 LABELS = torch.tensor([[1, 1, 0, 0], [1, 1, 0, 0], [1, 1, 1, 0], [1, 0, 0, 1], [0, 0, 1, 0], [0, 0, 0, 0.0]])
 

@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
 from medanno.encoders.preprocessing import Preprocessing
-from medanno.models.concepts.contrastive import VIEWS, same_class, views
+from medanno.models.concepts.supcon import VIEWS, same_class, views
 
 
 def test_a_batch_of_views_is_torchvisions_flip_and_rotation():

@@ -1,12 +1,56 @@
-"""Images that a script holds as arrays."""
+"""Images that a script holds: as arrays, bytes, open files or DICOM datasets."""
+
+import io
+import os
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from medanno.errors import require
+from medanno.errors import InputError, require
 from medanno.formats.images.deep import stretched
+from medanno.formats.images.pictures import ImageBytes, ImageSource
 
 CHANNELS = (1, 3, 4)
+
+
+def image_source(item: Any) -> ImageSource:
+    if isinstance(item, Image.Image):
+        return item
+    if isinstance(item, str | os.PathLike):
+        return Path(item)
+    if isinstance(item, np.ndarray):
+        return image_from_array(item)
+    if is_dicom_dataset(item):
+        item = _dicom_file(item)
+    if hasattr(item, "read"):
+        if getattr(item, "seekable", bool)():  # Something else may have read it, as a web framework's checks do.
+            item.seek(0)
+        require(not isinstance(item, io.TextIOBase), "An image's file must be opened in binary mode, 'rb'.")
+        item = item.read()
+    require(
+        isinstance(item, bytes | bytearray | memoryview),
+        f"predict takes image paths, bytes, open files, PIL images, arrays, tensors and pydicom datasets, "
+        f"not {type(item).__name__}.",
+    )
+    return ImageBytes(bytes(item))
+
+
+def is_dicom_dataset(item: Any) -> bool:
+    return hasattr(item, "save_as") and hasattr(item, "group_dataset")  # pydicom is slow to import.
+
+
+def _dicom_file(dataset: Any) -> io.BytesIO:
+    has_syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID") or None not in dataset.original_encoding
+    dataset, file = deepcopy(dataset), io.BytesIO()
+    dataset.preamble = bytes(128)
+    try:
+        dataset.save_as(file, **({} if has_syntax else {"implicit_vr": True, "little_endian": True}))
+    except Exception:  # pydicom raises many kinds, and their messages quote the header.
+        raise InputError("A pydicom dataset cannot be encoded. Give its file, or its `pixel_array`.") from None
+    return file
 
 
 def is_one_image(shape: tuple[int, ...]) -> bool:

@@ -5,6 +5,7 @@ import io
 import logging
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,18 @@ from medanno.formats.images.index import ImageIndex as ImageIndex
 from medanno.formats.images.index import is_dicom, stored_bytes
 from medanno.formats.images.parquet import ParquetImage
 
-ImageSource = Path | ParquetImage | Image.Image
+
+@dataclass(frozen=True)
+class ImageBytes:
+    """An image file's content in memory."""
+
+    content: bytes
+
+    def __repr__(self) -> str:
+        return f"The file of {len(self.content)} bytes"
+
+
+ImageSource = Path | ParquetImage | ImageBytes | Image.Image
 DECODING_VERSION = b"decoding 2"
 
 # Images are opened in threads, where a warning cannot be filtered for one call. Our errors say all that matters.
@@ -30,7 +42,7 @@ for _library in ("PIL", "tifffile", "imagecodecs"):
 
 def open_image(source: ImageSource, keep_grey: bool = False) -> Image.Image:
     """The picture as a viewer shows it, in 8-bit RGB; or with `keep_grey` in 8-bit grey, if it is stored as grey."""
-    return _picture(source if isinstance(source, Image.Image) else stored_bytes(source), source, keep_grey)
+    return _picture(source if isinstance(source, Image.Image) else _content(source), source, keep_grey)
 
 
 def image_digest(source: ImageSource) -> str:
@@ -38,8 +50,12 @@ def image_digest(source: ImageSource) -> str:
     if isinstance(source, Image.Image):
         image = open_image(source)
         return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-    content = stored_bytes(source)
+    content = _content(source)
     return hashlib.sha256(content + DECODING_VERSION if _was_misread(content, source) else content).hexdigest()[:32]
+
+
+def _content(source: Path | ParquetImage | ImageBytes) -> bytes:
+    return source.content if isinstance(source, ImageBytes) else stored_bytes(source)
 
 
 def _was_misread(content: bytes, source: object) -> bool:

@@ -1,0 +1,1 @@
+"""From samples, or from the batches of any loader, to the batches that a module reads."""
