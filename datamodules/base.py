@@ -174,6 +174,10 @@ class Data(LightningDataModule):
         """What metrics.json says of the split itself."""
         return {}
 
+    def case_overlap(self, split: str, trained_on: Sequence[str]) -> dict[str, float]:
+        """The share of the split whose case has another sample with one of those digests, if that can be told."""
+        return {}
+
     def loader_options(self, samples: list[Any], batching: Batching | None, is_training: bool) -> dict[str, Any]:
         """The DataLoader's `dataset`, `collate_fn` and whatever else it needs."""
         dataset = batching.items if batching and batching.items is not None else samples

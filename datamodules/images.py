@@ -23,14 +23,18 @@ from medanno.formats.images.checks import Checked, check_images, content_digests
 from medanno.formats.images.folder import ImageFolder, ImageSample
 from medanno.formats.images.ids import file_id
 from medanno.formats.images.index import ImageIndex
-from medanno.formats.images.label_table import KINDS, LabelColumns, Uncertain
+from medanno.formats.images.label_table import KINDS, LabelColumns, Uncertain, has_any_column
 from medanno.formats.images.layout import SPLITS
 from medanno.formats.images.pictures import image_digest
+from medanno.lists import as_list
 from medanno.progress import note, progress, warn_once
 from medanno.splits import in_cases_of, merged, split_by_case
 
 PAPER_FRACTIONS = {"concepts": [0.8, 0.1, 0.1], "captions": [0.6, 0.2, 0.2]}
 PAPER_HOLDOUT = 0.15
+COLUMN_SETTINGS = ("id_column", "label_column", "split_column", "case_column")
+TABLE_SETTINGS = (*COLUMN_SETTINGS, "uncertain", "label_separator", "case_rules")
+"""How the tables are read. A checkpoint remembers these."""
 MANY_IMAGES = 200
 LABEL_FILES = tuple(f"{split}_{kind}" for kind in KINDS for split in SPLITS)
 
@@ -89,7 +93,11 @@ class ImageData(Data):
     case_column: str | None = None
     """The column with the patient. By default one such as Patient ID; an empty name ignores the label table's."""
     uncertain: Uncertain | None = None
-    """What -1 in a concept's column means: absent, which is the default; present; or drop, to leave the image out."""
+    """What -1 in a concept's column means: absent; present; or drop, to leave the image out."""
+    label_separator: str | None = None
+    """A character, such as a comma, that separates a cell's concepts as ; and | do. With ; no other does."""
+    case_rules: Literal[1, 2] = 2
+    """1 finds the cases as release 0.2 did, to resume its runs. Its checkpoints set this themselves."""
     skip_missing: bool = False
     """Go on without the labelled images whose files are missing."""
     terminology: str | None = None
@@ -103,8 +111,19 @@ class ImageData(Data):
     """The same for all other images; and for training, if there is no `train_transform`."""
 
     source_settings = ("root", "images", *LABEL_FILES, "cases", "concept_names", "labels", "terminology")
-    reading_settings = ("id_column", "label_column", "split_column", "uncertain", "skip_missing")
-    split_settings = ("resplit", "fractions", "folds", "fold", "final", "holdout", "split_seed", "fast", "case_column")
+    reading_settings = ("id_column", "label_column", "split_column", "uncertain", "label_separator", "skip_missing")
+    split_settings = (
+        "resplit",
+        "fractions",
+        "folds",
+        "fold",
+        "final",
+        "holdout",
+        "split_seed",
+        "fast",
+        "case_column",
+        "case_rules",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,8 +136,10 @@ class ImageData(Data):
             is_whole = len(self.fractions) == 3 and min(self.fractions) > 0 and abs(sum(self.fractions) - 1) < 1e-6
             require(is_whole, "--data.fractions needs three positive shares that add up to 1, such as [0.8,0.1,0.1].")
         paths = {name: Path(path).expanduser() for name in self.source_settings if (path := getattr(self, name))}
-        columns = LabelColumns(self.id_column, self.label_column, self.split_column, self.case_column, self.uncertain)
+        columns = LabelColumns(**{name: getattr(self, name) for name in TABLE_SETTINGS})
         self.folder = ImageFolder(paths.pop("root", None), paths, columns)
+        self.folder.skips_missing = self.skip_missing
+        self._has_sound_cases = False
         self._missing: dict[str, int] = {}
         self.task = "concepts"
         self._given: dict[str, list[ImageSample]] = {}
@@ -156,7 +177,15 @@ class ImageData(Data):
         """A label file that the user names is scored as it is, unless it comes with a training file to split."""
         named = {name.partition("_")[0] for name in LABEL_FILES if given.get(name)}
         if named and "train" not in named:
-            return {"fast": stored.get("fast", False)}
+            files = [Path(given[name]).expanduser() for name in LABEL_FILES if given.get(name)]
+            reused = {name: stored[name] for name in ("fast", *TABLE_SETTINGS) if name in stored}
+            # Someone else's file may have the usual headings.
+            absent = [n for n in COLUMN_SETTINGS if reused.get(n) and not has_any_column(files, as_list(reused[n]))]
+            return {name: value for name, value in reused.items() if name not in absent}
+        if columns := [name for name in COLUMN_SETTINGS if stored.get(name) and name not in given]:
+            flags = " ".join(f"--data.{name} {stored[name]!r}" for name in columns)
+            if given.get("root") or given.get("labels") or named:
+                note(f"The tables are read as for this checkpoint, with {flags}. For the usual column, give null.")
         if str(given.get("resplit")).lower() == "false":
             stored = {**stored, "fractions": None}
         recut = [name for name in ("resplit", "folds", "holdout") if stored.get(name) and name not in given]
@@ -167,11 +196,12 @@ class ImageData(Data):
 
     def used_split_settings(self) -> dict[str, Any]:
         held_out = self.final or not (self.resplit or "valid" in self._given)
-        return super().used_split_settings() | ({} if held_out else {"holdout": None})
+        table = {name: getattr(self, name) for name in TABLE_SETTINGS}
+        return super().used_split_settings() | table | ({} if held_out else {"holdout": None})
 
     def read(self, task: str, with_other_labels: bool = False) -> None:
         self.task = self.folder.kind = task
-        self._given = self.folder.read(task, with_other_labels)
+        self._given, self._has_sound_cases = self.folder.read(task, with_other_labels), False
         require(bool(self.folder.image_places), "No data is named. Add --data.root FOLDER.")
         require(
             bool(self._given),
@@ -216,6 +246,9 @@ class ImageData(Data):
                 require_files([sample for split in chosen.values() for sample in split], self.folder.image_places)
         if needs_inputs:
             chosen = self._with_digests(chosen)
+        tested = sum(sample.label(self.task) is not None for sample in self._given.get("test", []))
+        if self.final and tested and "train" in chosen:
+            warn_once(f"--final fits on the {tested} labelled test images too, so no score on them is honest.")
         for name in ("valid", "test") if "train" in chosen and not self.final else ():
             if shared := in_cases_of(chosen.get(name, []), chosen["train"]):
                 warn_once(
@@ -254,6 +287,17 @@ class ImageData(Data):
             return {}
         listed = sum(sample.image is None for samples in self._given.values() for sample in samples)
         return {"missing_images": self._missing.get(split, 0), "missing_images_in_all_splits": listed}
+
+    def case_overlap(self, split: str, trained_on: Sequence[str]) -> dict[str, float]:
+        samples = [sample for sample in self.splits[split] if sample.label(self.task) is not None]
+        cases, ids = {sample.case for sample in samples} - {""}, {sample.id for sample in samples}
+        if not (cases and trained_on and "train" in self._given):
+            return {}
+        # By their content, since this may be someone else's training split.
+        others = [s for held in self._given.values() for s in held if s.case in cases and s.id not in ids]
+        digests, seen = content_digests([sample.image for sample in others]), set(trained_on)
+        shared = {sample.case for sample, digest in zip(others, digests, strict=True) if digest in seen}
+        return {"case_overlap": sum(sample.case in shared for sample in samples) / len(samples)}
 
     def loader_options(self, samples: list[Any], batching: Batching | None, is_training: bool) -> dict[str, Any]:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -323,6 +367,10 @@ class ImageData(Data):
     def _make_splits(self) -> dict[str, list[ImageSample]]:
         splits, holdout = dict(self._given), self.implied["holdout"]
         labelled = [sample for sample in merged(*splits.values()) if sample.label(self.task) is not None]
+        is_cut = self.resplit or self.folds or (holdout and (self.final or not splits.get("valid")))
+        if is_cut and not self._has_sound_cases:
+            self.folder.require_cases(labelled if self.final or self.resplit else splits["train"])
+            self._has_sound_cases = True
         if self.final:
             splits |= {"train": labelled, "valid": []}
         elif self.resplit:

@@ -67,8 +67,21 @@ def add_loader_state(content: dict[str, Any], state: dict[str, int]) -> None:
 
 
 def split_settings_to_recut(stored: Content) -> dict[str, Any]:
-    """Release 0.1 took no case from a label table, and its splits must be cut again as they were."""
-    return {"case_column": "", **stored}
+    """Splits are cut again by the cases that their release found. Release 0.1 took none from a label table."""
+    return {"case_column": "", "case_rules": 1, **stored}
+
+
+CASE_HEADINGS_OF_RULES_1 = {
+    "case": ("Case", "case_id", "study_id", "uid"),
+    "patient": ("Patient", "patient_id", "subject_id"),
+}
+
+
+def cases_by_rules_1(labelled: Content, metadata: Content) -> dict[str, str]:
+    """Each image's case up to release 0.2, in which even a study in the metadata outranked a label table's patient."""
+    patients = {row.study: row.patient for row in metadata.values() if row.study and row.patient}
+    listed = {id_: row.patient or patients.get(row.study, row.study) for id_, row in metadata.items()}
+    return {id_: case for id_, row in labelled.items() if (case := listed.get(id_) or row.patient or row.study)}
 
 
 # Run folders

@@ -63,7 +63,8 @@ def _describe(args: argparse.Namespace) -> dict[str, Any]:
     named = {name: path for name in ("labels", "images", "cases", "concept_names") if (path := getattr(args, name))}
     columns = label_columns(args)
     if args.path.is_dir():
-        return describe_form_folder(args.path) or describe_image_folder(args.path, named, columns)
+        skips_missing = args.skip_missing == "true"
+        return describe_form_folder(args.path) or describe_image_folder(args.path, named, columns, skips_missing)
     preview(args.path)  # It refuses what is plainly no table.
     is_labels = args.ids or args.label_column or is_label_table(args.path, args)
     facts = None if is_labels else describe_form_file(args.path, args)

@@ -29,8 +29,11 @@ from medanno.progress import progress
 from medanno.splits import in_cases_of, merged
 
 
-def describe_image_folder(root: Path, named: Mapping[str, Path], columns: LabelColumns) -> dict[str, Any]:
+def describe_image_folder(
+    root: Path, named: Mapping[str, Path], columns: LabelColumns, skips_missing: bool
+) -> dict[str, Any]:
     folder = ImageFolder(root, named, columns)
+    folder.skips_missing = skips_missing
     folder.kind = _kind_meant(folder)
     kinds = {kind: splits for kind in KINDS if (splits := folder.read(kind))}
     listed = {sample.id: sample for splits in kinds.values() for sample in merged(*splits.values())}.values()

@@ -11,7 +11,7 @@ from medanno.errors import require
 from medanno.formats.run_folder import METRICS
 from medanno.progress import warn
 from medanno.report.paired_table import CHECKPOINTS, COMPARISON, as_csv, as_records, as_text, compare
-from medanno.report.results import read_result
+from medanno.report.results import leak_warnings, read_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     folders = list(dict.fromkeys(folder for path in args.folders for folder in _evaluations_at(path)))
     require(bool(folders), f"{args.folders[0]}: is not an evaluation. Name the folders that hold a {METRICS}.")
-    rows = compare([read_result(folder, str(folder)) for folder in folders], args.without_leaks)
+    results = [read_result(folder, str(folder)) for folder in folders]
+    rows = compare(results, args.without_leaks)
     if args.format == "text":
         print(as_text(rows))
+        for result in [] if args.without_leaks else results:
+            if any(leak_warnings(result.metrics, "")):
+                warn(f"{result.name} was trained on some of what it is scored on. --without_leaks leaves that out.")
         return
     print(as_csv(rows) if args.format == "csv" else json.dumps(as_records(rows), indent=2) + "\n", end="")
     for row in rows:

@@ -162,7 +162,8 @@ class DataSource(Source):
         return self.data.used_split_settings()
 
     def counts(self) -> dict[str, float]:
-        return self.data.counts(self.data.evaluated_split)
+        split = self.data.evaluated_split
+        return self.data.case_overlap(split, self.system.trained_on) | self.data.counts(split)
 
     def split_name(self, stage: str) -> str:
         """A command's last look at the validation split must not land on the training curves."""

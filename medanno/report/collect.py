@@ -19,6 +19,7 @@ from medanno.progress import warn
 from medanno.report.evaluated import Evaluated, ThresholdCurve
 from medanno.report.leak_audit import audit_leaks
 from medanno.report.page import write_report
+from medanno.report.results import leak_warnings
 from medanno.retrieval.lookup import look_up_in_store
 
 
@@ -39,8 +40,7 @@ def score_warnings(metrics: Mapping[str, float], split: str) -> Iterator[str]:
         )
     if metrics.get("terminology_coverage", 1) < 0.9:
         yield f"The terminology has only {metrics['terminology_coverage']:.0%} of the gold. Check its ids and filters."
-    if metrics.get("training_overlap"):
-        yield f"{metrics['training_overlap']:.1%} of the {split} split was trained on, which flatters the scores."
+    yield from leak_warnings(metrics, f"the {split} split")
     if metrics.get("tuning_overlap") and split == "test":
         yield f"The model was tuned on {metrics['tuning_overlap']:.1%} of the test split, which flatters the scores."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from medanno.formats.tables.table import spreadsheet_text, table_text
 from medanno.metrics.sample_scores import SCORES, SET_SCORES, SampleScores
-from medanno.report.results import Result
+from medanno.report.results import Result, leak_warnings
 
 COMPARISON, CHECKPOINTS = "comparison.csv", "checkpoints.json"  # What `evaluate` writes for several checkpoints.
 Row = dict[str, Any]
@@ -31,6 +31,7 @@ def compare(results: Sequence[Result], without_leaks: bool = False) -> list[Row]
         row["samples"] = samples and len(samples)
         row |= _scores_of(samples) if leaked and samples else _stored_scores(result)
         notes = [f"{len(leaked)} leaked images are left out."] if leaked else []
+        notes += [] if without_leaks else leak_warnings(result.metrics, "its split")
         earlier = [other for other in results[:number] if other.metrics]
         if samples and (reference := peers[0]) is not result and reference.samples:
             row |= {"compared_with": reference.name, **_differences(samples, reference.samples.without(leaked))}

@@ -31,6 +31,13 @@ class Result:
     samples: SampleScores | None = None
 
 
+def leak_warnings(metrics: Mapping[str, float], split: str) -> Iterator[str]:
+    if share := metrics.get("training_overlap"):
+        yield f"{share:.1%} of {split} was trained on, which flatters the scores."
+    if share := metrics.get("case_overlap"):
+        yield f"{share:.1%} of {split} shares a case with images that were trained on, which flatters the scores."
+
+
 def read_result(folder: Path, name: str) -> Result:
     metrics = _read_metrics(folder / METRICS)
     if not metrics:

@@ -40,6 +40,7 @@ OTHER_MEASURES = {
     "shuffled_concept_f1": "F1 of the concepts mentioned, with the images shuffled",
     "distinct": "Different captions, as a share of the images",
     "training_overlap": "{unit}s that the model was trained on",
+    "case_overlap": "{unit}s whose patient or study the model was trained on",
     "tuning_overlap": "{unit}s that the model was tuned on",
 }
 LEAK_NAMES = {

@@ -50,7 +50,7 @@ def require_same_run(job: Job, members: Members, out: Path) -> None:
 
 def _settings(job: Job, owner: str = "") -> dict[str, Any]:
     """Those of the job and of all its parts, by the names that a message gives them."""
-    free = (*job.data_class.source_settings, "num_workers")
+    free = (*job.data_class.source_settings, "num_workers", "case_rules")  # The labels' digest covers the cases.
     data = {name: value for name, value in job.data.items() if name not in free}
     members = [member.name if isinstance(member, Job) else member for member in job.members]
     found = {"system": job.system, "seed": job.seed, "members": members, "group": job.group}

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from medanno.errors import InputError
 from medanno.formats.images.ids import listed_path, renamed_to, table_ids
 from medanno.formats.images.label_table import PATIENTS, column, heading_words
-from medanno.formats.images.labels import Labelled
-from medanno.formats.tables.ids import restored_id
+from medanno.formats.images.labels import Labelled, patient_and_study
 from medanno.formats.tables.table import Table, plain_heading
 
 PATIENT_FOLDER = re.compile(r"(?i)(?:^|/)(patient[-_]?\d+)/")
@@ -31,7 +30,8 @@ def cases_of(images: Mapping[str, Labelled], tables: Sequence[Table]) -> dict[st
     for id_, rows in known.items():
         studies = [row.study for row in rows if row.study]
         cases[id_] = patients[id_] or next(filter(None, map(of_study.get, studies)), "") or "".join(studies[:1])
-    return {id_: case for id_, case in cases.items() if case}
+    # pandas adds .0 to the numbers of a file in which a cell is empty.
+    return {id_: case.removesuffix(".0") for id_, case in cases.items() if case}
 
 
 def listed_in(table: Table) -> dict[str, Labelled]:
@@ -39,10 +39,7 @@ def listed_in(table: Table) -> dict[str, Labelled]:
     if "id" not in table.positions or not table.positions.keys() & {"case", "patient"}:
         return {}
     rows = zip(table_ids(column(table, table.positions["id"])), table.rows, strict=True)
-    return {
-        id_: Labelled("", None, *(restored_id(table.cell(row, name), table, row) for name in ("patient", "case")))
-        for id_, row in rows
-    }
+    return {id_: Labelled("", None, *patient_and_study(table, row)) for id_, row in rows}
 
 
 def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table], labels: Iterable[str]) -> None:
@@ -82,8 +79,7 @@ def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table]
 def _patient(rows: Sequence[Labelled]) -> str:
     """CheXpert names its patients in the images' paths alone."""
     folder = PATIENT_FOLDER.search(listed_path(rows[-1].cell))
-    patient = next((row.patient for row in rows if row.patient), folder[1] if folder else "")
-    return patient.removesuffix(".0")  # pandas adds that in a file where a cell is empty.
+    return next((row.patient for row in rows if row.patient), folder[1] if folder else "")
 
 
 def _is_like_ids(heading: str, values: set[str], images: int) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from medanno import migrations
 from medanno.errors import InputError, require, some_of
 from medanno.formats.images import layout
 from medanno.formats.images.cases import cases_of, listed_in, require_no_other_patients
@@ -79,6 +80,7 @@ class ImageFolder:
             cause = "is a file, not a folder" if root.exists() else "no such folder"
             raise InputError(f"{root}: {cause}. --data.root names the folder with the label files and the images.")
         self.root, self.named, self.columns, self.kind = root, named, columns, kind
+        self.skips_missing = False
 
     def label_files(self, kind: str) -> dict[str, list[Path]]:
         """By split, or under `ALL_SPLITS`. A split's labels may lie in the Parquet files that hold its images."""
@@ -110,7 +112,7 @@ class ImageFolder:
 
     def require_cases(self, samples: Sequence[ImageSample]) -> None:
         """Before those samples are cut into splits: raises if the tables hint at patients that the cut would ignore."""
-        if self.columns.case_column is not None:
+        if self.columns.case_column is not None or self.columns.case_rules == 1:
             return
         own = [self._table(path, self.kind) for paths in self.label_files(self.kind).values() for path in paths]
         labels = {";".join(sample.concepts or ()) or sample.caption or "-" for sample in samples}
@@ -312,7 +314,9 @@ class ImageFolder:
         if not shards or not self._holds(shards[0], kind):
             return []
         if (stated := re.search(r"-of-(\d+)", shards[0].name)) and len(shards) < int(stated[1]):
-            warn_once(f"{shards[0].parent}: has only {len(shards)} of the {int(stated[1])} {split} files.")
+            fault = f"{shards[0].parent}: has only {len(shards)} of the {int(stated[1])} {split} files."
+            require(self.skips_missing, f"{fault} Add the others, or go on without them with --data.skip_missing true.")
+            warn_once(fault)
         return shards
 
     def _case_tables(self, kind: str) -> list[Table]:
@@ -327,6 +331,9 @@ class ImageFolder:
         return tables
 
     def _cases(self, images: Mapping[str, Labelled], kind: str) -> dict[str, str]:
+        if self.columns.case_rules == 1:
+            listed = renamed_to(images, listed_in(self.metadata)) if self.metadata else {}
+            return migrations.cases_by_rules_1(images, listed)
         cases = cases_of(images, self._case_tables(kind))
         if self.metadata and (absent := self._absent_from_metadata([id_ for id_ in images if id_ not in cases])):
             fault = (

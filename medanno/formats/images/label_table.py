@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from medanno import migrations
 from medanno.errors import InputError, require, some_of
 from medanno.formats.images.caption_json import caption_records
 from medanno.formats.images.ids import ID_HEADINGS, IMAGE_SUFFIXES
@@ -51,6 +52,7 @@ class LabelColumns:
     case_column: str | None = None
     uncertain: Uncertain | None = None
     label_separator: str | None = None
+    case_rules: int = 2
 
 
 USUAL = LabelColumns()
@@ -58,7 +60,7 @@ USUAL = LabelColumns()
 
 def read_label_table(path: Path, named: LabelColumns = USUAL, is_image: Callable[[str], bool] | None = None) -> Table:
     """Its `positions` have those of `HEADINGS` that are there. `is_image` tells a file's name from a record's id."""
-    columns = dict(HEADINGS)
+    columns = HEADINGS | (migrations.CASE_HEADINGS_OF_RULES_1 if named.case_rules == 1 else {})
     if named.id_column:
         columns["id"] = (named.id_column, *ID_HEADINGS)
     if named.split_column is not None:
@@ -74,6 +76,12 @@ def read_label_table(path: Path, named: LabelColumns = USUAL, is_image: Callable
     if not (named.id_column and position_of(table, named.id_column) is not None):
         positions |= _better_id_column(table, is_image)
     return replace(table, positions=positions)
+
+
+def has_any_column(paths: Sequence[Path], headings: Sequence[str]) -> bool:
+    """Whether one of the files has one of those headings."""
+    tables = (read_table(path, {name: [name]}, [name], True, caption_records) for path in paths for name in headings)
+    return any(table.headings for table in tables)
 
 
 def position_of(table: Table, heading: str) -> int | None:

@@ -54,7 +54,7 @@ def read_labelled(
     for row, own in zip(table.rows, labels, strict=True):
         if own is None:
             continue
-        facts = [restored_id(table.cell(row, name), table, row) for name in ("patient", "case", "split")]
+        facts = [*patient_and_study(table, row), table.cell(row, "split")]
         for cell in cells_of(row):
             if (path := listed_path(cell)) not in images:
                 images[path] = row, Labelled(cell, _distinct(own, kind), *facts)
@@ -65,6 +65,13 @@ def read_labelled(
             require(known.split == table.cell(row, "split"), f"{table.place(row)}: {cell} is in two splits. Keep one.")
             images[path] = first, replace(known, labels=_distinct([*(known.labels or ()), *own], kind))
     return [labelled for _, labelled in images.values()]
+
+
+def patient_and_study(table: Table, row: Row) -> list[str]:
+    cells = [table.cell(row, "patient"), table.cell(row, "case")]
+    for cell in cells:
+        restored_id(cell, table, row)  # It raises if a spreadsheet has rounded the id.
+    return cells
 
 
 def read_labels(path: Path, kind: str, named: LabelColumns = AS_WRITTEN) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def read_metadata(
     path: Path, required: bool, named: LabelColumns = USUAL, is_image: Callable[[str], bool] | None = None
 ) -> Table:
     """Unless it is `required`, the table may lack ids or cases."""
-    columns = LabelColumns(split_column=named.split_column, case_column=named.case_column or None)
+    columns = replace(named, id_column=None, label_column=None, case_column=named.case_column or None)
     try:
         table = read_label_table(path, columns, is_image)
     except InputError:
