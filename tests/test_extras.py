@@ -1,5 +1,6 @@
 """Without an optional dependency, what needs it gives the install line, and all else works."""
 
+import hashlib
 import re
 import shlex
 import sys
@@ -13,8 +14,9 @@ import pytest
 import tifffile
 from PIL import Image
 
+from medanno.encoders.backbones import OpenClipBackbone
 from medanno.errors import EXTRAS, InputError
-from medanno.formats.images.pictures import open_image
+from medanno.formats.images.pictures import image_digest, open_image
 from tests.support import ROOT, python
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -50,6 +52,12 @@ def test_lora(cli, data, encoder, tmp_path):
     assert_installs("lora", cli(line, code=2).err)
 
 
+def test_open_clip():
+    with pytest.raises(InputError) as caught:
+        OpenClipBackbone({})
+    assert_installs("open-clip", caught.value)
+
+
 @pytest.mark.parametrize("name", ["MR_small_jpeg_ls_lossless", "SC_rgb_jpeg_gdcm", "JPGExtended"])
 def test_dicom_that_pillow_cannot_decode(name):
     with pytest.raises(InputError, match=rf"{name}\.dcm: its compression, JPEG") as caught:
@@ -74,6 +82,8 @@ def test_16_bit_colour_needs_the_codecs_and_16_bit_grey_does_not(tmp_path, monke
         with pytest.raises(InputError, match=f"colour.{suffix}") as caught:
             open_image(tmp_path / f"colour.{suffix}")
         assert_installs("codecs", caught.value)
+        misread = hashlib.sha256((tmp_path / f"colour.{suffix}").read_bytes()).hexdigest()[:32]
+        assert image_digest(tmp_path / f"colour.{suffix}") != misread  # A cache may hold Pillow's reading under that.
         Image.fromarray(16 * ramp).save(tmp_path / f"grey.{suffix}")
         assert np.array_equal(open_image(tmp_path / f"grey.{suffix}", keep_grey=True), ramp)
 

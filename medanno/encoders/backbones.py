@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from medanno.checkpoint import harmless_config
 from medanno.encoders.lora import add_adapters
-from medanno.errors import InputError, require
+from medanno.errors import InputError, require, require_extra
 
 Architecture = dict[str, Any]
 Layer = tuple[Tensor | None, Tensor]
@@ -123,10 +123,8 @@ class OpenClipBackbone(nn.Module):
     """The image tower of an open_clip model, such as BiomedCLIP."""
 
     def __init__(self, architecture: Architecture) -> None:
-        try:
-            import open_clip
-        except ImportError as error:
-            raise InputError("This encoder needs open_clip. Install it: pip install open-clip-torch") from error
+        require_extra("open-clip", "An open_clip encoder")
+        import open_clip
 
         super().__init__()
         self.architecture = architecture

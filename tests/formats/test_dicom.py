@@ -16,7 +16,8 @@ from pydicom.encaps import encapsulate
 
 from medanno import InputError
 from medanno.formats import limits
-from medanno.formats.images.pictures import ImageIndex, open_image
+from medanno.formats.images.index import ImageIndex
+from medanno.formats.images.pictures import open_image
 
 SHIPPED = Path(pydicom.__file__).parent / "data" / "test_files"
 RAMP = np.arange(256).reshape(8, 32)

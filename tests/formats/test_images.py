@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from medanno import InputError
+from medanno.formats.images.index import ImageIndex
 from medanno.formats.images.labels import read_ids
-from medanno.formats.images.pictures import ImageIndex, image_digest, open_image
+from medanno.formats.images.pictures import image_digest, open_image
 from medanno.formats.images.run_files import write_run
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)

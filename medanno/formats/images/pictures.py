@@ -4,18 +4,16 @@ import hashlib
 import io
 import logging
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from medanno.errors import InputError, first_line
+from medanno.errors import InputError, MissingExtra, first_line
 from medanno.formats import limits
 from medanno.formats.foreign import refuse_foreign
 from medanno.formats.images.deep import PNG_START, TIFF_STARTS, is_misread_by_pillow, read_deep, stretched
-from medanno.formats.images.index import ImageIndex as ImageIndex
 from medanno.formats.images.index import is_dicom, stored_bytes
 from medanno.formats.images.parquet import ParquetImage
 
@@ -63,12 +61,14 @@ def _was_misread(content: bytes, source: object) -> bool:
     if is_dicom(content):
         return True  # Some pass for a TIFF too.
     if content.startswith((PNG_START, *TIFF_STARTS)):
-        with suppress(Exception):  # What cannot be opened has no vector.
+        try:
             image = Image.open(io.BytesIO(content))
             return (
                 is_misread_by_pillow(image, content)
                 and _picture(image, source).tobytes() != _picture(content, source).tobytes()
             )
+        except Exception as error:  # What cannot be opened has no vector, unless only a codec is missing.
+            return isinstance(error, MissingExtra)
     return False
 
 
