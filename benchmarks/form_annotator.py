@@ -27,8 +27,7 @@ import yaml
 from medanno.annotation.calibrations import LABSE, RELEASE_0_1
 from medanno.annotation.confidence import fit_weights
 from medanno.batches import Split
-from medanno.cli.allocator import keep_freed_memory
-from medanno.cli.quiet import quiet_libraries
+from medanno.cli.process import keep_freed_memory, quiet_libraries
 from medanno.datamodules.forms import FormData
 from medanno.encoders.questions import QuestionEncoder
 from medanno.formats.forms import Question

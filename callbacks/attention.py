@@ -20,7 +20,7 @@ class AttentionWriter(ResultsCallback):
         self.folder = Path(folder)
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
-        with collectives.together():
+        with collectives.barrier():
             for sample, prediction, _ in collectives.shard(module.outcomes):
                 with atomic_path(self.folder / f"{sample.id}.attention.png") as scratch:
                     draw_attention(sample.image, prediction.attention).save(scratch, "PNG")

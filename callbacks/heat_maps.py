@@ -36,7 +36,7 @@ class HeatMaps(ResultsCallback):
         if self.count is not None and self.count < len(ranked):
             ranked = ranked[: (self.count + 1) // 2] + ranked[len(ranked) - self.count // 2 :]
         maps = {}
-        with collectives.together():
+        with collectives.barrier():
             for sample, prediction, _ in progress(collectives.shard(ranked), "Heat maps", "image"):
                 maps[sample.id] = heat_maps(module, sample, prediction)
                 if self.folder:

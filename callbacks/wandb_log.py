@@ -20,7 +20,9 @@ THUMBNAIL, NEIGHBOURS = 256, 3
 
 
 @contextmanager
-def surviving(what: str, remedy: str = "The command goes on, and its own files are complete.") -> Iterator[None]:
+def suppress_wandb_errors(
+    what: str, remedy: str = "The command goes on, and its own files are complete."
+) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The client, its service process and the network each raise their own kinds.
@@ -38,22 +40,22 @@ class WandbLog(WandbLogger):
         self.run, self.run_id = run, run_id
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        with surviving("log"):
+        with suppress_wandb_errors("log"):
             super().log_metrics(metrics, step)
 
     def log_hyperparams(self, params: Any) -> None:
-        with surviving("log"):
+        with suppress_wandb_errors("log"):
             super().log_hyperparams(params)
 
     def log_checkpoint(self, path: Path) -> None:
         if self.run:
-            with surviving("store the checkpoint"):
+            with suppress_wandb_errors("store the checkpoint"):
                 self.run.log_artifact(path, f"model-{self.run_id}", "model")
 
     def use_checkpoint(self, reference: str) -> None:
         """Links the run to the artifact that it reads."""
         if self.run and not self.run.offline:
-            with surviving("link the artifact"):
+            with suppress_wandb_errors("link the artifact"):
                 self.run.use_artifact(reference)
 
 
@@ -77,7 +79,7 @@ class PredictionTable(ResultsCallback):
         rows = getattr(module, "sample_captions", [])[: self.rows] if trainer.state.fn == "fit" else []
         for logger in trainer.loggers if rows else ():
             if isinstance(logger, WandbLogger):
-                with surviving("log the sample captions"):
+                with suppress_wandb_errors("log the sample captions"):
                     logger.log_text("valid_captions", ["id", "caption", "gold"], list(map(list, rows)))
 
     def _log_table(self, module: Any, logger: WandbLogger) -> None:
@@ -85,7 +87,7 @@ class PredictionTable(ResultsCallback):
 
         count = min(self.rows, len(module.outcomes))
         chosen = [module.outcomes[row * len(module.outcomes) // count] for row in range(count)]
-        with surviving("log the table of predictions"):
+        with suppress_wandb_errors("log the table of predictions"):
             make_row = _question_row if module.task == "forms" else self._image_row
             rows = [make_row(outcome.sample, outcome.prediction, module) for outcome in chosen]
             columns = list(dict.fromkeys(column for row in rows for column in row))

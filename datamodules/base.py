@@ -92,7 +92,7 @@ class Data(LightningDataModule):
         """Unless that has been done for these settings."""
         needs = self.needs or Needs(self.default_task(), other_labels=True)
         if (wanted := (needs.task, needs.other_labels, self._settings())) != self._read_for:
-            with collectives.together() if self.needs else nullcontext():
+            with collectives.barrier() if self.needs else nullcontext():
                 self.read(needs.task, needs.other_labels)
             self._read_for = wanted
 
@@ -105,7 +105,7 @@ class Data(LightningDataModule):
         ) != self._cut_for:
             self.splits, self._has_inputs, self._cut_for = {}, {}, wanted
         if any(self._has_inputs.get(name) not in (True, needs_inputs) for name in splits):
-            with nullcontext() if self.needs else collectives.alone():
+            with nullcontext() if self.needs else collectives.local():
                 self.splits |= self.select(splits, needs_inputs)
             self._has_inputs |= dict.fromkeys(splits, needs_inputs)
 

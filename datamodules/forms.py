@@ -10,7 +10,7 @@ from typing import Any
 
 from medanno.annotation.wordings import Wordings
 from medanno.batches import FITTING_SPLITS
-from medanno.cache.folder import cache_root, note_use
+from medanno.cache.folder import cache_root, mark_in_use
 from medanno.cache.terminologies import Terminology, open_terminology
 from medanno.datamodules.base import Data
 from medanno.distributed import collectives
@@ -133,10 +133,10 @@ class FormData(Data):
         return "dev" if name == "valid" else name
 
     def select(self, splits: Sequence[str], needs_inputs: bool) -> dict[str, list[Question]]:
-        with collectives.together():
+        with collectives.barrier():
             chosen = {name: self._questions(name) for name in splits}
         collectives.on_rank_zero(lambda: self.concepts.release)  # One rank reads the files; the rest find its result.
-        with collectives.together():
+        with collectives.barrier():
             return {name: held if name in FITTING_SPLITS else self._with_known(held) for name, held in chosen.items()}
 
     def _with_known(self, questions: list[Question]) -> list[Question]:
@@ -158,7 +158,7 @@ class FormData(Data):
         )
         terminology = open_terminology(self._terminology_files(), filters, cache_root())
         if terminology.folder.is_relative_to(cache_root()):
-            note_use(terminology.folder)
+            mark_in_use(terminology.folder)
         return terminology
 
     def __getstate__(self) -> dict[str, Any]:
@@ -173,7 +173,7 @@ class FormData(Data):
         """The terminology's names after that version of their clean-up."""
         if version not in self._cleaned:
             collectives.on_rank_zero(lambda: Wordings(self.concepts, version).folder)  # The others find its result.
-            with collectives.together():
+            with collectives.barrier():
                 self._cleaned[version] = Wordings(self.concepts, version)
         return self._cleaned[version]
 

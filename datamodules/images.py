@@ -242,7 +242,7 @@ class ImageData(Data):
     def select(self, splits: Sequence[str], needs_inputs: bool) -> dict[str, list[ImageSample]]:
         chosen = self._choose(splits)
         if needs_inputs or self.folder.index.ids:
-            with collectives.together():
+            with collectives.barrier():
                 require_files([sample for split in chosen.values() for sample in split], self.folder.image_places)
         if needs_inputs:
             chosen = self._with_digests(chosen)
@@ -265,7 +265,7 @@ class ImageData(Data):
             faults = (checked[sample.image].fault for sample in splits["predict"])
             self.failures = list(dict.fromkeys([*self.failures, *filter(None, faults)]))
             self._inputs = splits["predict"] = readable
-        with collectives.together():
+        with collectives.barrier():
             require_sound([checked[sample.image] for split in splits.values() for sample in split])
         return {name: [replace(s, digest=checked[s.image].digest) for s in split] for name, split in splits.items()}
 

@@ -74,7 +74,7 @@ class Predictor:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Tokenizers and the encoders' quick paths serve one thread at a time."""
-        with _LOCKS.setdefault(self.system, threading.Lock()), collectives.alone():
+        with _LOCKS.setdefault(self.system, threading.Lock()), collectives.local():
             yield
 
 
@@ -149,7 +149,7 @@ def _devices(recipe: Mapping[str, Any], trainer: Mapping[str, Any]) -> Iterator[
     trainer = {"devices": named if named != "auto" else [torch.cuda.current_device()] if on_gpu else 1, **trainer}
     with ExitStack() as stack:
         if _is_single({**recipe, **trainer}):  # The script may be one rank of the user's own job, and keeps its GPU.
-            stack.enter_context(collectives.alone())
+            stack.enter_context(collectives.local())
             stack.enter_context(torch.cuda.device(torch.cuda.current_device() if on_gpu else -1))
         yield trainer
 

@@ -186,7 +186,7 @@ class System(Scoring):
     def load_encoders(self) -> None:
         """Loads the pretrained models, once. They do not shift the seed of what follows."""
         if not self.has_pretrained:
-            with collectives.together(), torch.random.fork_rng(devices=[]):
+            with collectives.barrier(), torch.random.fork_rng(devices=[]):
                 self.load_pretrained()
             self.has_pretrained = True
 

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.speed import commands, growth, images, lazy, texts, training
 from benchmarks.speed.race import Setting, matmul_peak
-from medanno.cli.quiet import quiet_libraries
+from medanno.cli.process import quiet_libraries
 
 WORKS = (texts.names, images.images, texts.search, images.tagger, texts.strings, images.feeding)
 TRAINING = (training.finetuning, training.finetuning_large, training.supcon, training.host)

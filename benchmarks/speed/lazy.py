@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.speed.race import Setting, alone, medanno
 from benchmarks.speed.texts import names_of
 from medanno.annotation.calibrations import CURRENT
-from medanno.cli.allocator import keep_freed_memory
+from medanno.cli.process import keep_freed_memory
 from medanno.formats.tables.table import write_table
 
 QUESTIONS, SAMPLE = 70, 1000

@@ -17,8 +17,8 @@ from typing import Any
 
 import torch
 
-from medanno.cli.allocator import keep_freed_memory
 from medanno.cli.main import main
+from medanno.cli.process import keep_freed_memory
 from medanno.cpu_kernels import through_onednn
 from medanno.formats.images import checks as image_checks
 

@@ -13,7 +13,7 @@ from tokenize import TokenError
 import numpy as np
 from numpy.typing import DTypeLike
 
-from medanno.cache.memos import memoised, stamp
+from medanno.cache.memos import file_signature, memoised
 from medanno.formats.atomic import atomic_path
 
 DAMAGE = (OSError, ValueError, EOFError, TokenError)
@@ -49,7 +49,7 @@ class Strings:
 
 def mapped(path: Path, looks_whole: Callable[[np.ndarray], object] = lambda _: True) -> np.ndarray:
     """The checked array. `looks_whole` judges a file from an older cache, which has no checksum."""
-    inputs, array = stamp([path]), np.load(path, mmap_mode="r")
+    inputs, array = file_signature([path]), np.load(path, mmap_mode="r")
 
     def is_whole() -> bool:
         if checksum := stored_checksum(path):
@@ -62,12 +62,12 @@ def mapped(path: Path, looks_whole: Callable[[np.ndarray], object] = lambda _: T
 
 
 def mapped_offsets(path: Path, end: int) -> np.ndarray:
-    """Offsets that rise to `end`."""
+    """A checked array of offsets that rise to `end`."""
     return mapped(path, lambda offsets: offsets[-1] == end and (np.diff(offsets) >= 0).all())
 
 
 def mapped_rows(path: Path) -> np.ndarray:
-    """Vectors or images, one in each row."""
+    """A checked array with a vector or an image in each row."""
 
     def looks_whole(array: np.ndarray) -> bool:
         rows = array.reshape(len(array), -1)
@@ -78,7 +78,7 @@ def mapped_rows(path: Path) -> np.ndarray:
 
 
 def stored_checksum(path: Path) -> bytes:
-    """Empty if the file has none."""
+    """The CRC-32 at the file's end; empty if it has none."""
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)

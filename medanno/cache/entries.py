@@ -57,13 +57,13 @@ class Entry:
 
     @property
     def last_use(self) -> float:
-        """Reading counts where the file system records it; but not of the files that are read here."""
+        """The time of the latest write or read. Reads of the files that give an entry its name do not count."""
         read = [status.st_atime for name, status in self.files.items() if name not in (NAME_FILE, MANIFEST)]
         return max([status.st_mtime for status in self.files.values()] + read)
 
     @property
     def name(self) -> str:
-        """Empty where it is not known."""
+        """What the entry holds, in words; empty where that is not known."""
         if self.kind == "translations":
             return f"{unquote(self.folder.parent.name)} from {unquote(self.folder.name)}"
         if self.kind == "memos":
@@ -76,7 +76,7 @@ class Entry:
         return ""
 
     def leftovers(self) -> list[str]:
-        """Of killed writes: scratch files, and shards whose digests never came."""
+        """The files that killed writes left: scratch files, and shards without their digests."""
         return [
             name
             for name, status in self.files.items()
@@ -93,7 +93,7 @@ class Entry:
             raise InputError(f"{error.filename}: cannot be removed ({error.strerror}). Check its owner.") from error
 
     def remove(self, dry_run: bool = False) -> bool:
-        """False if a running job uses it."""
+        """Removes the entry and returns True, unless a running job uses it."""
         with unless_in_use(self.folder) as is_free, ExitStack() as stack:
             try:
                 if is_free and WRITERS_LOCK in self.files and not dry_run:
@@ -109,7 +109,7 @@ class Entry:
 
 
 def cache_entries(root: Path) -> list[Entry]:
-    """By kind, and then the latest use first."""
+    """All entries below `root`, by kind, and then the latest used first."""
     entries = []
     for kind, layout in KINDS.items():
         top = kind if kind == "artifacts" else rf"{kind}-v\d+"

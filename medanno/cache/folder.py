@@ -33,7 +33,7 @@ def _private_folder(folder: Path) -> Path:
     return folder
 
 
-def note_use(entry: Path, name: str = "") -> None:
+def mark_in_use(entry: Path, name: str = "") -> None:
     """Keeps that folder from being pruned until this process ends, however it ends. A read-only cache is fine."""
     with suppress(OSError, InputError):
         entry.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def note_use(entry: Path, name: str = "") -> None:
                 stale.close()
             _held[entry] = (entry / USE_FILE).open("a+b")
         os.utime(entry / USE_FILE)  # Many file systems keep no time of access.
-        _lock(_held[entry], alone=False)
+        _lock(_held[entry], exclusive=False)
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def unless_in_use(entry: Path) -> Iterator[bool]:
     """Whether no other process uses that folder. If so, one that starts to must wait for the block's end."""
     with ExitStack() as stack:
         try:
-            _lock(stack.enter_context((entry / USE_FILE).open("r+b")), alone=True)
+            _lock(stack.enter_context((entry / USE_FILE).open("r+b")), exclusive=True)
             is_free = True
         except (BlockingIOError, PermissionError):
             is_free = False
@@ -61,8 +61,8 @@ def unless_in_use(entry: Path) -> Iterator[bool]:
         yield is_free
 
 
-def _lock(file: IO[bytes], alone: bool) -> None:
+def _lock(file: IO[bytes], exclusive: bool) -> None:
     if sys.platform != "win32":  # filelock's locks are all exclusive.
         import fcntl
 
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)

@@ -33,7 +33,7 @@ def memoised(topic: str, inputs: object, compute: Callable[[], T]) -> T:
     return result
 
 
-def stamp(files: Iterable[Path]) -> list[str] | None:
+def file_signature(files: Iterable[Path]) -> list[str] | None:
     """Inputs for `memoised` that change with any write to `files`. None if they are small, or were just written."""
     statuses = {file: file.stat() for file in files}
     is_large = sum(status.st_size for status in statuses.values()) >= LARGE_BYTES

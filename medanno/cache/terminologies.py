@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from medanno.cache.arrays import DAMAGE, Strings, mapped_offsets, save_array, stored_checksum
-from medanno.cache.memos import memoised, stamp
+from medanno.cache.memos import file_signature, memoised
 from medanno.cache.spools import sorted_on_disk, string_spool
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
@@ -171,4 +171,4 @@ def _remove_unchecked(folder: Path) -> None:
 def _file_digest(path: Path) -> str:
     """Hashing UMLS takes seconds, so its digest is kept until the file changes in any way."""
     require(path.is_file(), f"{path}: no such terminology file. Check the path.")
-    return memoised("digests", stamp([path]), lambda: content_digest(path))
+    return memoised("digests", file_signature([path]), lambda: content_digest(path))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from medanno.cache.folder import cache_root, note_use
+from medanno.cache.folder import cache_root, mark_in_use
 from medanno.errors import InputError
 from medanno.formats.atomic import write_text
 
@@ -28,7 +28,7 @@ def cached_translations(
     A text that `translate` leaves out is left out here too.
     """
     folder = cache_root() / f"translations-v{CACHE_FORMAT}" / _folder_name(translator) / _folder_name(language)
-    note_use(folder)
+    mark_in_use(folder)
     stored = _read(folder)
     if any(_digest(text) not in stored for text in texts):
         with _locked(folder):  # Ranks that want the same texts wait for the first, and pay nothing.

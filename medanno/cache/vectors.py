@@ -1,13 +1,16 @@
-"""Vectors on disk, keyed by the digest of their input, in one folder for each encoder's fingerprint.
+"""Vectors and pixels on disk, keyed by the digest of their input, in one folder for each encoder's fingerprint.
 
 A shard is two NumPy files that never change. The digests appear after the vectors, so a shard that a reader can see
 is whole, and writers need no lock.
 """
 
+import hashlib
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from medanno.errors import InputError
 CACHE_FORMAT = 1
 SHARD_BYTES = 64 * 2**20
 SHARD_SECONDS = 30  # The most work that a kill can lose.
+PIXELS_FORMAT = 1
 
 
 class EmbeddingCache:
@@ -35,7 +39,7 @@ class EmbeddingCache:
         return not any(self.folder.glob("*.digests.npy"))
 
     def missing(self, digests: Iterable[str]) -> list[str]:
-        """Those that no writer has stored yet."""
+        """The digests that no writer has stored yet."""
         absent = [digest for digest in digests if digest not in self._places]
         if not self._sought.issuperset(absent):
             self._sought, self._searched = set(absent), set()
@@ -92,7 +96,7 @@ class EmbeddingCache:
         return [self._places[digest] for digest in digests]
 
     def _search_shards(self) -> None:
-        """Only what is sought is kept, so a form does not pay for the millions of names that share its cache."""
+        """Finds the sought digests' rows. It keeps no others, since millions of names may share a form's cache."""
         sought = np.sort(np.array(list(self._sought), np.bytes_))
         for path in sorted(self.folder.glob("*.digests.npy")):
             if not self._sought or (shard := path.name.partition(".")[0]) in self._searched:
@@ -110,3 +114,30 @@ class EmbeddingCache:
             for row, digest in zip(rows.tolist(), stored[rows].astype(str).tolist(), strict=True):
                 self._places.setdefault(digest, (shard, row))
                 self._sought.discard(digest)
+
+
+class PixelStore(EmbeddingCache):
+    """Decoded and resized images, so that an encoder in training never waits for a decoder.
+
+    Encoders of one size and interpolation share them, because the device normalises.
+    """
+
+    dtype = np.uint8
+
+    def __init__(self, size: int, interpolation: str) -> None:
+        self.size, self.name = size, f"{size} px, {interpolation.lower()}"
+        fingerprint = hashlib.sha256(self.name.encode()).hexdigest()[:32]
+        super().__init__(fingerprint)
+        self.folder = cache_root() / f"pixels-v{PIXELS_FORMAT}" / fingerprint
+
+    def read(self, digests: Sequence[str]) -> np.ndarray:
+        """(digests, 3, size, size) bytes, copied once."""
+        pixels = np.empty((len(digests), 3, self.size, self.size), np.uint8)
+        for position, (shard, row) in enumerate(self._places_of(digests)):
+            pixels[position] = _mapped_shard(self.folder, shard)[row]
+        return pixels
+
+
+@lru_cache(maxsize=512)  # Mapping a shard costs more than reading an image, but each map holds a file open.
+def _mapped_shard(folder: Path, shard: str) -> np.ndarray:
+    return np.asarray(np.load(folder / f"{shard}.vectors.npy", mmap_mode="r"))

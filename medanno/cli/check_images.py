@@ -23,8 +23,7 @@ from medanno.formats.tables.records import is_json
 from medanno.lists import as_list
 from medanno.metrics.concepts import coverage
 from medanno.metrics.label_statistics import caption_statistics, concept_statistics
-from medanno.metrics.leaks import LEAK_KINDS, REPEATED_CAPTION, SHARED_CASE, Leak, find_leaks
-from medanno.metrics.near_copies import fingerprints
+from medanno.metrics.leaks import LEAK_KINDS, REPEATED_CAPTION, SHARED_CASE, Leak, find_leaks, fingerprints
 from medanno.progress import progress
 from medanno.splits import in_cases_of, merged
 

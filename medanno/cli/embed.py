@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     device = start_processes(found[0].trainer)
     collectives.on_rank_zero(lambda: require_new_file(args.out, args.overwrite))
     system, data = _system_and_data(found[0])
-    with collectives.together():
+    with collectives.barrier():
         data.read_inputs(args.inputs)
     ids, vectors = embed_samples(system.all_encoders(), data, data.checked_inputs(), device)
 

@@ -10,8 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from medanno import __version__
-from medanno.cli.allocator import keep_freed_memory
-from medanno.cli.quiet import quiet_libraries
+from medanno.cli.process import keep_freed_memory, quiet_libraries
 from medanno.config.flags import SECTIONS, Flags, split_flags
 from medanno.config.recipes import describe_recipes
 from medanno.distributed.stopping import supervise

@@ -59,7 +59,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any) -> None:
     device = start_processes(request.trainer)
     collectives.on_rank_zero(partial(_check_outputs, args))
     data: Any = request.make_data() if isinstance(request, Stored) else request.read_data()
-    with collectives.together():
+    with collectives.barrier():
         ids, questions, failures = _read_inputs(args, data, request.system_class.task)
     writer = PredictionWriter(args.out, args.format, args.details, ids)
     if args.review:

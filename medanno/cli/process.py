@@ -1,6 +1,9 @@
-"""The messages of libraries that the command line hides: each concerns our code, or repeats a setting."""
+"""Settings of the whole process. Only the command line makes them: a script's process is the user's to tune."""
 
+import ctypes
 import logging
+import os
+import platform
 import re
 import warnings
 from collections.abc import Iterator
@@ -35,10 +38,12 @@ LOG_RECORDS = {
     "transformers.modeling_utils": "(?s).*LOAD REPORT",  # Of heads and poolers that an encoder does not use.
     "huggingface_hub.utils._http": ".*You are sending unauthenticated requests",
 }
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
+    """Hides the libraries' messages that concern our code, or only repeat a setting."""
     with warnings.catch_warnings(), ExitStack() as undo:
         for message in WARNINGS:
             warnings.filterwarnings("ignore", message)
@@ -52,3 +57,11 @@ def quiet_libraries() -> Iterator[None]:
 class _Hide(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         return not re.match(self.name, record.getMessage())
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc keep the memory that tensors free. Faulting its pages in again can take a third of a CPU run."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

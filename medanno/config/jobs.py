@@ -78,7 +78,7 @@ class Job:
         return self.system_class(**self.model_settings(lambda job: job.name))
 
     def make_data(self) -> Data:
-        with collectives.together():
+        with collectives.barrier():
             return self.data_class(**self.data).connect_command(self.bare_system())
 
     def read_data(self) -> Data:

@@ -1,4 +1,4 @@
-"""Generated stand-ins for scans, laid out like a real data folder. They depict no patient."""
+"""Drawn mock scans, laid out like a real data folder. They depict no patient."""
 
 import random
 from pathlib import Path

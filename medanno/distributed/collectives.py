@@ -19,9 +19,9 @@ from medanno.errors import InputError, ReportedElsewhere
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", str, tuple[int, str])
-_is_alone = ContextVar("is_alone", default=False)
-_patient_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-PATIENCE = timedelta(days=2)
+_is_local = ContextVar("is_local", default=False)
+_long_timeout_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+LONG_TIMEOUT = timedelta(days=2)
 
 
 def start(trainer: Trainer) -> None:
@@ -41,21 +41,21 @@ def start(trainer: Trainer) -> None:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def local() -> Iterator[None]:
     """Within it, this process ignores the others: a user's own distributed script may predict on one rank only."""
-    token = _is_alone.set(True)
+    token = _is_local.set(True)
     try:
         yield
     finally:
-        _is_alone.reset(token)
+        _is_local.reset(token)
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() and not _is_alone.get() else 0
+    return dist.get_rank() if dist.is_initialized() and not _is_local.get() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() and not _is_alone.get() else 1
+    return dist.get_world_size() if dist.is_initialized() and not _is_local.get() else 1
 
 
 def is_rank_zero() -> bool:
@@ -71,21 +71,21 @@ def gather(item: Item) -> list[Item]:
     if world_size() == 1:
         return [item]
     items: list[Any] = [None] * world_size()
-    dist.all_gather_object(items, item, _patient_group())
+    dist.all_gather_object(items, item, _long_timeout_group())
     return items
 
 
-def _patient_group() -> Any:
-    """The ranks, in a group that outwaits long work on one of them. Lightning's own group gives up after 30 minutes."""
-    if dist.group.WORLD not in _patient_groups:
-        group: Any = dist.new_group(timeout=PATIENCE)
-        _patient_groups[dist.group.WORLD] = group
+def _long_timeout_group() -> Any:
+    """A process group that outlasts long work on one rank. Lightning's own times out after 30 minutes."""
+    if dist.group.WORLD not in _long_timeout_groups:
+        group: Any = dist.new_group(timeout=LONG_TIMEOUT)
+        _long_timeout_groups[dist.group.WORLD] = group
         dist.all_gather_object([None] * world_size(), None, group)  # NCCL connects at the first use.
-    return _patient_groups[dist.group.WORLD]
+    return _long_timeout_groups[dist.group.WORLD]
 
 
 def any_rank(is_true: bool, device: torch.device) -> bool:
-    """It waits for the device. In a training step, use `DeferredAllReduce`."""
+    """Whether it is true on any rank. This waits for the device, so in a training step use `DeferredAllReduce`."""
     if world_size() == 1:
         return is_true
     count = torch.tensor(int(is_true), device=device)
@@ -100,16 +100,16 @@ class DeferredAllReduce:
     """
 
     def __init__(self) -> None:
-        self._under_way: tuple[Tensor, Any] | None = None
+        self._pending: tuple[Tensor, Any] | None = None
 
     def __call__(self, is_true: bool, device: torch.device) -> bool:
         if world_size() == 1:
             return is_true
         count = torch.full((), int(is_true), device=device)
         dist.all_reduce(count)
-        earlier = self._under_way
-        self._under_way = count.to("cpu", non_blocking=True), torch.get_device_module(device).Event()
-        self._under_way[1].record()
+        earlier = self._pending
+        self._pending = count.to("cpu", non_blocking=True), torch.get_device_module(device).Event()
+        self._pending[1].record()
         if earlier is None:
             return False
         answer, arrival = earlier
@@ -119,16 +119,16 @@ class DeferredAllReduce:
 
 def gather_by_id(records: Mapping[Key, Item]) -> dict[Key, Item]:
     """One record for each id, sorted by id: the repeats that pad a distributed sampler drop out."""
-    merged = {id_: record for share in reversed(gather(dict(records))) for id_, record in share.items()}
+    merged = {id_: record for part in reversed(gather(dict(records))) for id_, record in part.items()}
     return {id_: merged[id_] for id_ in sorted(merged)}
 
 
 @contextmanager
-def together() -> Iterator[None]:
+def barrier() -> Iterator[None]:
     """Waits for all ranks at the block's end. An input error on any of them is raised on all."""
     error = None
     if world_size() > 1:
-        _patient_group()  # While no rank is busy yet.
+        _long_timeout_group()  # While no rank is busy yet.
     try:
         yield
     except InputError as caught:
@@ -140,7 +140,7 @@ def together() -> Iterator[None]:
 def on_rank_zero(work: Callable[[], Item]) -> Item:
     """Rank 0 does the work, such as writing a file; all ranks wait for it and get its result."""
     results = []
-    with together():
+    with barrier():
         if rank() == 0:
             results.append(work())
     return gather(results)[0][0]

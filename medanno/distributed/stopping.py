@@ -41,44 +41,44 @@ class _Supervisor:
         self.channel: StopChannel | None = None
         self.is_deferring = False
         self.is_interruptible = False
-        self._pid, self._last_word = os.getpid(), threading.Lock()
+        self._pid, self._exit_lock = os.getpid(), threading.Lock()
 
-    def may_wait(self) -> bool:
+    def is_deferred(self) -> bool:
         return self.is_deferring and self.stop == PREEMPTED
 
     def interrupt(self, *_: Any) -> None:
         self.stop = self.stop or PREEMPTED
-        if self.is_interruptible and not self.may_wait() and os.getpid() == self._pid:
+        if self.is_interruptible and not self.is_deferred() and os.getpid() == self._pid:
             self.is_interruptible = False
             raise Stopped
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        # Python's handlers wait while the main thread is in C code. This socket hears of a signal at once.
-        ear, mouth = socket.socketpair()
-        mouth.setblocking(False)
+    def handling_signals(self) -> Iterator[None]:
+        # Python's handlers wait while the main thread is in C code. The wakeup socket gets a signal at once.
+        wakeup_reader, wakeup_writer = socket.socketpair()
+        wakeup_writer.setblocking(False)
         done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(ear, done), daemon=True)
-        previous_socket = signal.set_wakeup_fd(mouth.fileno(), warn_on_full_buffer=False)
+        watcher = threading.Thread(target=self._watch, args=(wakeup_reader, done), daemon=True)
+        previous_socket = signal.set_wakeup_fd(wakeup_writer.fileno(), warn_on_full_buffer=False)
         previous = {number: signal.signal(number, self.interrupt) for number in SIGNALS}
         watcher.start()
         try:
             yield
         finally:
             done.set()
-            mouth.send(b"\0")
+            wakeup_writer.send(b"\0")
             watcher.join()
             signal.set_wakeup_fd(previous_socket)
             for number, handler in previous.items() if not (self.stop and self.channel) else ():
                 signal.signal(number, handler)
-            ear.close()
-            mouth.close()
+            wakeup_reader.close()
+            wakeup_writer.close()
 
-    def _watch(self, ear: socket.socket, done: threading.Event) -> None:
+    def _watch(self, wakeup_reader: socket.socket, done: threading.Event) -> None:
         deadline = None
         while not done.is_set():
-            heard = ear.recv(1024) if select.select([ear], [], [], 2 * POLL_SECONDS)[0] else b""
-            if set(heard) & set(SIGNALS):
+            received = wakeup_reader.recv(1024) if select.select([wakeup_reader], [], [], 2 * POLL_SECONDS)[0] else b""
+            if set(received) & set(SIGNALS):
                 self.stop = self.stop or PREEMPTED
             if self.channel and (first := self.channel.first_stop(self.stop)):
                 self.stop = first
@@ -88,7 +88,7 @@ class _Supervisor:
                 if self.channel and self.stop == PREEMPTED:
                     self.channel.signal_children()
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-            if deadline is None or (self.may_wait() and not (self.channel and self.channel.has_given_up())):
+            if deadline is None or (self.is_deferred() and not (self.channel and self.channel.has_given_up())):
                 deadline = time.monotonic() + GRACE_SECONDS
             if time.monotonic() > deadline:
                 os._exit(self.end(self.stop))
@@ -99,7 +99,7 @@ class _Supervisor:
                 print(f"medanno: {stop.message} {self.advice * (stop == PREEMPTED)}".rstrip(), file=sys.stderr)
             sys.stderr.flush()
 
-        with self._last_word:
+        with self._exit_lock:
             if self.channel is None:
                 report()
                 return stop.code if stop else 0
@@ -118,11 +118,11 @@ def supervise(command: Callable[[], None], is_long: bool, advice: str = "") -> i
     """Runs the command, and returns its exit code. A long one may be preempted, and `advice` says how to go on."""
     global _supervisor
     supervisor, stop = _Supervisor(advice), None
-    listens = is_long and os.name == "posix" and threading.current_thread() is threading.main_thread()
-    with supervisor.listening() if listens else nullcontext():
+    handles_signals = is_long and os.name == "posix" and threading.current_thread() is threading.main_thread()
+    with supervisor.handling_signals() if handles_signals else nullcontext():
         try:
             try:
-                _supervisor, InputError.on_command_line = supervisor if listens else None, True
+                _supervisor, InputError.on_command_line = supervisor if handles_signals else None, True
                 supervisor.is_interruptible = True
                 if supervisor.stop:
                     raise Stopped
@@ -132,16 +132,16 @@ def supervise(command: Callable[[], None], is_long: bool, advice: str = "") -> i
                 supervisor.is_interruptible, _supervisor = False, None
         except ReportedElsewhere as error:
             stop = Stop(2, str(error))
-            if supervisor.channel:  # Rank 0 has it too, and may close its logs in peace.
+            if supervisor.channel:  # Rank 0 has it too, and may first close its logs.
                 supervisor.channel.await_stop()
         except (Exception, Stopped, KeyboardInterrupt) as error:
-            stop = supervisor.stop or _stop_for(error, supervisor.channel)  # After a stop, errors are its echoes.
+            stop = supervisor.stop or _stop_for(error, supervisor.channel)  # After a stop, errors are only its effects.
         finally:
             InputError.on_command_line = False
     supervisor.stop = stop
     if stop and stop.code == 2 and is_long:
         supervisor.channel = supervisor.channel or StopChannel.of_launcher()
-    if stop and supervisor.channel and listens:
+    if stop and supervisor.channel and handles_signals:
         for number in SIGNALS:  # torchrun sends SIGTERM once the first rank has exited.
             signal.signal(number, signal.SIG_IGN)
     return supervisor.end(stop)
@@ -168,7 +168,7 @@ def is_supervised() -> bool:
 
 
 def join(connect: Callable[[], StopChannel]) -> None:
-    """From now on, a stop of any rank is one of all."""
+    """Connects this rank to the others, so that from now on a stop of one stops all."""
     if _supervisor and not _supervisor.channel:
         _supervisor.channel = connect()
 
@@ -186,11 +186,11 @@ def defer(is_deferred: bool) -> None:
 def shield_worker(_: int) -> None:
     """A DataLoader's `worker_init_fn`. SLURM signals every process, and a dead worker would prevent the saving."""
 
-    def obey_parent() -> None:  # Ignoring it too would hang the parent's exit.
+    def exit_on_parents_sigterm() -> None:  # Ignoring that one too would hang the parent's exit.
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
             pass
         os._exit(0)
 
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-        threading.Thread(target=obey_parent, daemon=True).start()
+        threading.Thread(target=exit_on_parents_sigterm, daemon=True).start()

@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 from torch.random import fork_rng
 
-from medanno.cache.memos import memoised, stamp
+from medanno.cache.memos import file_signature, memoised
 from medanno.encoders.backbones import rebuild_backbone
 from medanno.encoders.image import ImageEncoder
 from medanno.encoders.preprocessing import Preprocessing
@@ -56,7 +56,7 @@ class DeferredEncoder(ImageEncoder):
                 self.backbone = rebuild_backbone(record["architecture"])
             self.backbone.load_state_dict(record["weights"])
             self.requires_grad_(False).eval()
-            self._hashed = self.glance(), self.key
+            self._hashed = self.checksums(), self.key
 
 
 def open_encoder(record: dict[str, Any], checkpoint: Path, place: str, network: Any = None) -> ImageEncoder:
@@ -68,7 +68,7 @@ def open_encoder(record: dict[str, Any], checkpoint: Path, place: str, network: 
         return encoder.key, encoder.width
 
     is_own = record["architecture"]["library"] == "module"
-    if is_own or not (checkpoint.is_file() and (unchanged := stamp([checkpoint]))):
+    if is_own or not (checkpoint.is_file() and (unchanged := file_signature([checkpoint]))):
         return ImageEncoder.from_record(record, network)
     key, width = memoised("encoders", [unchanged, place], facts)
     return built[0] if built else DeferredEncoder(record, key, width)

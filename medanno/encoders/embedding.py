@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from medanno.cache.folder import note_use
-from medanno.cache.pixels import PixelStore
-from medanno.cache.vectors import EmbeddingCache
+from medanno.cache.folder import mark_in_use
+from medanno.cache.vectors import EmbeddingCache, PixelStore
 from medanno.distributed import collectives, stopping
 from medanno.encoders.fast_paths import FastPaths
 from medanno.encoders.image import ImageEncoder
@@ -50,7 +49,7 @@ class UnsavedCache(EmbeddingCache):
 def open_cache(key: str, name: str, stores: bool) -> EmbeddingCache:
     if not stores:
         return UnsavedCache(key)
-    note_use((cache := EmbeddingCache(key)).folder, name)
+    mark_in_use((cache := EmbeddingCache(key)).folder, name)
     return cache
 
 
@@ -70,7 +69,7 @@ def fill_cache(cache: EmbeddingCache, digests: Sequence[str], embed: Callable[[S
     """Afterwards, `cache` has all `digests`, which every rank must give in the same order."""
     for some in (collectives.shard(digests), digests):  # The second finds none, unless nodes have their own caches.
         # Closed at once after an error, which takes the encoder off its quick path.
-        with collectives.together(), closing(embed(cache.missing(some))) as batches:
+        with collectives.barrier(), closing(embed(cache.missing(some))) as batches:
             cache.write(batches)
     cache.missing(digests)  # Finds the new shards once, before workers and batches would each look for them.
 
@@ -131,7 +130,7 @@ def store_pixels(preprocessing: Preprocessing, images: Mapping[str, ImageSource]
                 bar.update(len(some))
 
     store = PixelStore(preprocessing.size, preprocessing.interpolation)
-    note_use(store.folder, store.name)
+    mark_in_use(store.folder, store.name)
     fill_cache(store, sorted(images), decode)
     return store
 

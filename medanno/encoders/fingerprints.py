@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor
 
-from medanno.cache.memos import stamp
+from medanno.cache.memos import file_signature
 from medanno.formats.digests import files_below
 
 
@@ -18,9 +18,9 @@ def digest_of(definition: str, tensors: Iterable[Tensor]) -> str:
     return digest.hexdigest()[:32]
 
 
-def model_stamp(name: str) -> list[str] | None:
+def model_file_signature(name: str) -> list[str] | None:
     """It changes with any file of a model's folder, or of its download. None if that cannot be told."""
     if Path(name).is_dir():
-        return stamp(files_below(Path(name)))
+        return file_signature(files_below(Path(name)))
     config = try_to_load_from_cache(name, "config.json") if "/" in name else None
-    return stamp(files_below(Path(config).parent)) if isinstance(config, str) else None
+    return file_signature(files_below(Path(config).parent)) if isinstance(config, str) else None

@@ -125,13 +125,15 @@ class ImageEncoder(nn.Module):
 
     def update_key(self) -> None:
         """A frozen encoder's key is a fingerprint of all that decides its vectors. It names their cache."""
-        if (glance := self.glance()) != self._hashed[0]:  # Hashing a large model takes longer than predicting an image.
-            self._hashed = glance, digest_of(glance[0], [*self._tensors(), *self._behaviour()])
+        if (checksums := self.checksums()) != self._hashed[
+            0
+        ]:  # Hashing a large model takes longer than predicting an image.
+            self._hashed = checksums, digest_of(checksums[0], [*self._tensors(), *self._behaviour()])
         self.key = self._hashed[1]
 
-    def glance(self) -> tuple[str, list[Any]]:
+    def checksums(self) -> tuple[str, list[Any]]:
         """Its definition, and enough of its weights to notice that they have changed."""
-        return json.dumps(self._definition(), sort_keys=True), list(map(_glance, self._tensors()))
+        return json.dumps(self._definition(), sort_keys=True), list(map(_checksum, self._tensors()))
 
     def record(self) -> dict[str, Any]:
         """The encoder's section of a checkpoint."""
@@ -219,7 +221,7 @@ def _preprocessing_for(network: nn.Module, size: int | None) -> Preprocessing:
     return Preprocessing(size or settings["input_size"][-1], mean, std, settings.get("interpolation", "bilinear"))
 
 
-def _glance(tensor: Tensor) -> tuple[float, bytes]:
+def _checksum(tensor: Tensor) -> tuple[float, bytes]:
     """The sum shows a changed value, and the sample a changed order."""
     return tensor.sum().item(), tensor.flatten()[:: tensor.numel() // 1000 + 1].cpu().numpy().tobytes()
 

@@ -51,7 +51,7 @@ def open_index(
         texts = [prompt + text for text in terminology.texts]
         cache, digests = encoder.embed(texts, device, fast, LAZY_ADVICE, remaining)
         collectives.on_rank_zero(lambda: _write(path, cache, digests) if index is None else None)
-        with collectives.together():
+        with collectives.barrier():
             if not collectives.is_rank_zero() and _opened(path) is None:  # Nodes may have caches of their own.
                 _write(path, cache, digests)
         note(f"The index is in {terminology.folder}. A copy of that folder works as --data.terminology.")

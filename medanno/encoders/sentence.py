@@ -17,7 +17,7 @@ from medanno.cache.memos import memoised
 from medanno.cache.vectors import EmbeddingCache
 from medanno.encoders.embedding import Batches, batch_size, fill_cache, finite, open_cache
 from medanno.encoders.fast_paths import FastPaths
-from medanno.encoders.fingerprints import digest_of, model_stamp
+from medanno.encoders.fingerprints import digest_of, model_file_signature
 from medanno.encoders.wk import MIN_STATES, wk_pool
 from medanno.errors import loading, require, some_of
 from medanno.hub import NO_HUB_CODE, load_network
@@ -180,7 +180,7 @@ class SentenceEncoder:
             facts = [modules, self.pooling == "wk", self.model.max_seq_length, tokens, prompt]
             return digest_of(json.dumps(facts), tensors)
 
-        files = None if self.learnt else model_stamp(self.name)
+        files = None if self.learnt else model_file_signature(self.name)
         settings = [modules, self.pooling, self.model.max_seq_length, probe, prompt, version("sentence-transformers")]
         return memoised("sentence-encoders", files and [files, settings], fingerprint)
 

@@ -4,8 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from medanno.formats.archives import ZIP_START, read_unpacked
-from medanno.formats.archives import open_unpacked as open_unpacked
+from medanno.formats.archives import ZIP_START, open_unpacked, read_unpacked
 from medanno.formats.foreign import refuse_foreign
 from medanno.formats.tables.records import first_keys, is_json
 from medanno.formats.tables.table import (

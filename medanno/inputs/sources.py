@@ -315,7 +315,7 @@ def source_for(system: Any, trainer: Trainer) -> Source:
     is_ours = isinstance(data, Data)
     source = DataSource(system, data, trainer.strategy.root_device) if is_ours else LoaderSource(system, trainer)
     if trainer.world_size == 1:  # The script may have a process group from an earlier run.
-        source.exits.enter_context(collectives.alone())
+        source.exits.enter_context(collectives.local())
     return source
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from medanno.batches import Batch
-from medanno.cache.folder import note_use
+from medanno.cache.folder import mark_in_use
 from medanno.cache.vectors import EmbeddingCache
 from medanno.distributed import collectives
 from medanno.encoders.embedding import finite
@@ -123,9 +123,9 @@ class PixelEmbedder:
         """Caches the frozen encoders' vectors for this rank's batches. Returns all ranks' samples, with digests."""
         for encoder in encoders:
             encoder.update_key()
-            note_use(self.caches.setdefault(encoder.key, EmbeddingCache(encoder.key)).folder, encoder.name)
+            mark_in_use(self.caches.setdefault(encoder.key, EmbeddingCache(encoder.key)).folder, encoder.name)
         own: list[ImageSample] = []
-        with collectives.together():
+        with collectives.barrier():
             for group in _in_groups(batches):
                 own += self._store_group(group, encoders)
         samples = [sample for shard in collectives.gather(own) for sample in shard]

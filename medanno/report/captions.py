@@ -56,8 +56,8 @@ def caption_case(sample: ImageSample, prediction: CaptionPrediction, clip: Calla
         "predicted": marked_words(clip(answer), gold, known),
     }
     if prediction.word_support:
-        chances = (f"{word} {prediction.word_support[word]:.2f}" for word in prediction.supported_words)
-        case["support"] = clip(", ".join(chances)) or "no word"
+        probabilities = (f"{word} {prediction.word_support[word]:.2f}" for word in prediction.supported_words)
+        case["support"] = clip(", ".join(probabilities)) or "no word"
     return case
 
 

@@ -45,6 +45,6 @@ class Evaluated:
         return "question" if self.task == "forms" else "image"
 
     def labelled(self) -> list[tuple[Any, Any]]:
-        """(sample, prediction)"""
+        """The labelled samples, each with its prediction."""
         pairs = zip(self.samples, self.predictions, strict=True)
         return [pair for pair in pairs if gold_of(self.task, pair[0]) is not None]

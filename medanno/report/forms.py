@@ -46,7 +46,7 @@ def form_section(evaluated: Evaluated) -> Section:
 
 
 def _scores(counts: np.ndarray, rows: Sequence[int]) -> dict[str, float]:
-    return {name: float(value) for name, value in from_counts(counts[list(rows)].sum(0)).items()}
+    return from_counts(counts[list(rows)].sum(0))
 
 
 def _cells(counts: np.ndarray, rows: Sequence[int]) -> list[Any]:

@@ -7,37 +7,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from medanno.cache.folder import note_use
+from medanno.cache.folder import mark_in_use
 from medanno.cache.vectors import EmbeddingCache
 from medanno.datamodules.images import ImageData
 from medanno.distributed import collectives
 from medanno.errors import InputError
 from medanno.formats.images.folder import ImageSample
 from medanno.formats.images.pictures import image_digest
-from medanno.metrics.leaks import IDENTICAL, NEAR_COPY, REPEATED_CAPTION, SHARED_CASE, Audit, find_leaks, has_picture
-from medanno.metrics.near_copies import FINGERPRINT_NAME, fingerprints
+from medanno.metrics.leaks import (
+    FINGERPRINT_NAME,
+    IDENTICAL,
+    NEAR_COPY,
+    REPEATED_CAPTION,
+    SHARED_CASE,
+    Audit,
+    find_leaks,
+    fingerprints,
+    has_picture,
+)
 from medanno.models.base import System
 from medanno.progress import progress
 from medanno.splits import merged
 
 
 def audit_leaks(system: System, data: ImageData, split: str) -> Audit:
-    """Every rank runs it, and they share the reading of images. Only the first one's result has the leaks."""
+    """The split's leaks from training. All ranks read images, but only rank zero's result has the leaks."""
     samples = data.splits[split]
     found, assumed = _training_samples(system, data, split)
     cache = EmbeddingCache(hashlib.sha256(FINGERPRINT_NAME.encode()).hexdigest()[:32])
     pictures = list(filter(has_picture, found))
     if pictures:
         pictures += filter(has_picture, samples)
-        note_use(cache.folder, FINGERPRINT_NAME)
-    with collectives.together():  # Only what reaches the cache is shared. The first rank makes the rest itself.
+        mark_in_use(cache.folder, FINGERPRINT_NAME)
+    with collectives.barrier():  # Only what reaches the cache is shared. Rank zero makes the rest itself.
         made = _make_missing(cache, collectives.shard(pictures))
     # What the checkpoint itself knows: every training image's digest, and a bank's captions.
     captions = [caption for part in system.walk() for caption in getattr(part, "bank_captions", ())]
     remembered = [ImageSample("", digest=digest) for digest in system.trained_on]
     known = [*found, *assumed, *remembered, *(ImageSample("", caption=caption) for caption in captions)]
     leaks = []
-    with collectives.together():
+    with collectives.barrier():
         if collectives.is_rank_zero():
             made |= _make_missing(cache, [sample for sample in pictures if sample.digest not in made])
             if stored := [sample.digest for sample in pictures if sample.digest not in made]:

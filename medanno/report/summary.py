@@ -74,7 +74,7 @@ def score_section(evaluated: Evaluated) -> Section:
 
 
 def leak_section(evaluated: Evaluated, audit: Audit) -> Section:
-    """Without labels there are only the counts."""
+    """The scores without each kind of leak; only the counts, if the split has no labels."""
     rows = [["All images", None, *_scores_without(evaluated, ())]]
     for kind, is_checked in audit.could_check.items():
         label, ids = f"With no {LEAK_NAMES[kind]}", audit.ids(kind)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from medanno.formats.atomic import write_text
+import numpy as np
+
+from medanno.formats.atomic import atomic_path, write_text
 from medanno.formats.tables.table import write_table
 from medanno.metrics.forms import SCORES
-from medanno.report.bars import write_bar_chart
 from medanno.report.markdown import markdown_table
 from medanno.reproduce.form_grid import Config, Results, Run, combi1, combi2, singles
 
@@ -125,4 +126,21 @@ class FormTables:
     def _write_figure(self, path: Path) -> None:
         shown = {name: configs for name, configs in self.approaches.items() if configs}
         best = {s: [max(self.reported.scores(c)[s] for c in configs) for configs in shown.values()] for s in SCORES}
-        write_bar_chart(path, "The best of each approach, picked on the reported split", list(shown), best)
+        _write_bar_chart(path, "The best of each approach, picked on the reported split", list(shown), best)
+
+
+def _write_bar_chart(path: Path, title: str, groups: Sequence[str], series: Mapping[str, Sequence[float]]) -> None:
+    """A PNG with a bar for each of `series` in each group."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(max(6, 1.5 * len(groups)), 4), dpi=120, layout="constrained")
+    axes, width = figure.subplots(), 0.8 / len(series)
+    for number, (name, values) in enumerate(series.items()):
+        bars = axes.bar(np.arange(len(groups)) + (number - (len(series) - 1) / 2) * width, values, width, label=name)
+        axes.bar_label(bars, fmt=lambda value: f"{round(value, 2):g}", fontsize=8)
+    axes.set_xticks(range(len(groups)), groups, fontsize=9)
+    axes.set_title(title)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(series), frameon=False)
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, format="png")

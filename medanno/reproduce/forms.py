@@ -67,7 +67,7 @@ class FormPlan(Plan):
         return step.is_finished() or collectives.on_rank_zero((self.args.out / step.name / UNAVAILABLE).exists)
 
     def _step(self, stage: int, name: str, work: Callable[[], None], is_finished: Callable[[], bool]) -> Step:
-        """What cannot be had is noted, and tried again by the next run."""
+        """A step that notes a model or translator as unavailable, rather than fail. The next run tries it again."""
 
         def run() -> None:
             marker = self.args.out / name / UNAVAILABLE
@@ -146,7 +146,7 @@ class FormPlan(Plan):
     def _time_encoder(self, setting: Setting) -> None:
         """Table 8, on a batch of names from all over the terminology, past the cache."""
         system = self._job(Run(setting, UNTRANSLATED)).bare_system()
-        with _may_be_unavailable(), collectives.together():
+        with _may_be_unavailable(), collectives.barrier():
             system.load_pretrained()
         texts, device = self.data.concepts.texts, self.members.device
         names = [texts[row] for row in range(0, len(texts), -(-len(texts) // TIMED_NAMES))]

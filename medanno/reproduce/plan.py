@@ -45,7 +45,7 @@ class Plan:
     members: Members
 
     def steps(self) -> list[Step]:
-        """Sorted by stage. Their order, which numbers them, depends on the recipes and the flags alone."""
+        """All steps, sorted by stage. Their order, which numbers them, depends on the recipes and the flags alone."""
         raise NotImplementedError
 
     def check_input(self) -> None:
@@ -77,7 +77,7 @@ class Plan:
             steps[number].run()
 
     def is_settled(self, step: Step) -> bool:
-        """Later stages need not wait for it."""
+        """Whether later stages may start without waiting for this step."""
         return step.is_finished()
 
 

@@ -11,7 +11,7 @@ from medanno.retrieval.topk import Measure, top_k
 
 
 def best_concepts(terminology: Terminology, matches: Iterable[tuple[int, float]], k: int) -> list[Annotation]:
-    """`matches` are (row, score), best first. They are read only as far as needed."""
+    """The k best concepts of `matches`, which are (row, score), best first, and are read only as far as needed."""
     found: dict[str, Annotation] = {}
     floor = -np.inf
     for row, score in matches:
@@ -27,7 +27,7 @@ def best_concepts(terminology: Terminology, matches: Iterable[tuple[int, float]]
 def nearest_concepts(
     queries: Tensor, index: np.ndarray, terminology: Terminology, k: int, measure: Measure = "cosine"
 ) -> list[list[Annotation]]:
-    """Exact. Where a few concepts own all the nearest names, the search is repeated for more names."""
+    """Each query's k nearest concepts. Where a few concepts own all the nearest names, more names are searched."""
     results: list[list[Annotation]] = [[] for _ in queries]
     pending, depth = list(range(len(queries))), 6 * k
     while pending:

@@ -67,7 +67,7 @@ class StringIndex:
         return np.bincount(np.concatenate(lists), minlength=len(self.names))
 
     def _tf_idf(self, text: str) -> np.ndarray:
-        """A word that no name has still counts in the query's length, or one known word would be a perfect match."""
+        """Each name's cosine. Unknown words count in the query's length, or one known word would be a perfect match."""
         lists, products, length = self._by_word, np.zeros(len(self.names)), 0.0
         for word, uses in Counter(text.split()).items():
             column = self._words.get(word)
@@ -116,7 +116,7 @@ def trigram_similarity(first: str, second: str) -> float:
 
 
 def lcs_similarity(first: str, second: str, least: float = 0.0) -> float:
-    """Or `least`, if that is higher, which saves looking for shorter substrings."""
+    """The longest common substring's share of the longer text, but at least `least`, which shortens the search."""
     longer = max(len(first), len(second))
     longest = int(least * longer)
     for start in range(len(first)):

@@ -98,7 +98,7 @@ def _by_cosine(queries: Tensor, bank: Bank, k: int, bank_block: int, spare: int 
 
 
 def _roughly_nearest(queries: Tensor, bank: Bank, count: int, bank_block: int) -> Matches:
-    """In float32. Most blocks of a large bank hold nothing better for most queries, which then skip the selection."""
+    """The candidates by float32 cosine. A query skips the selection in each block that holds nothing better."""
     count = min(count, len(bank))
     similarities = queries.new_full((len(queries), count), -torch.inf)
     rows = torch.zeros_like(similarities, dtype=torch.long)
@@ -128,7 +128,7 @@ def _exact_cosines(queries: Tensor, bank: Bank, rows: Tensor) -> Tensor:
 
 
 def _ordered(similarities: Tensor, rows: Tensor, k: int) -> Matches:
-    """Of equals, the earlier column wins."""
+    """The k best of each row, best first. Of equals, the earlier column wins."""
     order = similarities.argsort(dim=1, descending=True, stable=True)[:, :k]
     return Matches(similarities.gather(1, order), rows.gather(1, order))
 

@@ -11,7 +11,7 @@ Rule = Literal["union", "intersection", "majority"]
 
 
 def votes_needed(rule: Rule | int, voters: int) -> int:
-    """A majority is more than half: 11 of 20, 3 of 4, 2 of 3."""
+    """The votes that a rule asks for. A majority is more than half: 11 of 20, 3 of 4, 2 of 3."""
     if isinstance(rule, int):
         return rule
     return {"union": 1, "intersection": voters, "majority": voters // 2 + 1}[rule]
@@ -25,7 +25,7 @@ def vote(ballots: Sequence[Iterable[Item]], rule: Rule | int) -> dict[Item, floa
 
 
 def vote_on_annotations(ballots: Sequence[Sequence[Annotation]], rule: Rule | int) -> list[Annotation]:
-    """The first voter's name for a concept is kept. Voters' scores are not comparable, so its score is its share."""
+    """The concepts with enough votes. Each keeps its first voter's name, and scores its share of the voters."""
     firsts = {annotation.concept_id: annotation for ballot in reversed(ballots) for annotation in ballot}
     shares = vote([[annotation.concept_id for annotation in ballot] for ballot in ballots], rule)
     return [firsts[concept]._replace(score=share) for concept, share in shares.items()]

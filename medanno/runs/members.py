@@ -121,7 +121,7 @@ class Members:
         """The job's system with its encoders and members, yet to be trained and built."""
         paths = [self.checkpoint_of(member) if isinstance(member, Job) else Path(member) for member in job.members]
         model = job.model_settings(lambda encoder: str(self.checkpoint_of(encoder)))
-        with collectives.together():
+        with collectives.barrier():
             system = job.system_class(**model)
             system.members.extend(map(load_system, paths))
         system.load_encoders()
@@ -171,7 +171,7 @@ def owning(folder: Path) -> Iterator[None]:
 
 def _still_fits(folder: Path, job: Job) -> bool:
     def digests(split: str) -> set[str]:
-        with collectives.alone():
+        with collectives.local():
             (data := job.read_data()).load(FITTING_SPLITS, needs_inputs=True)
         return set(digests_of(data.splits[split]))
 

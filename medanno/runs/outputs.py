@@ -44,7 +44,7 @@ class Extras:
 
 def require_columns(data: Data, callbacks: Sequence[Callback]) -> None:
     """Before long work starts."""
-    with collectives.together():
+    with collectives.barrier():
         for callback in callbacks:
             if isinstance(callback, BreakdownWriter):
                 data.column_values(callback.column, [])

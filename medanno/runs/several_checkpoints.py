@@ -83,7 +83,7 @@ def folder_names(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def _evaluate_one(path: Path, name: str, args: Evaluation) -> None:
-    with collectives.together():
+    with collectives.barrier():
         stored, tracking = open_checkpoint(path, args.flags), tracking_of({}, args.flags)
     folder, facts = args.out / name, _facts(stored, args)
     before = collectives.on_rank_zero(lambda: _read_record(args.out)).get(name)

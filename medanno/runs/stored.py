@@ -47,7 +47,7 @@ class Stored:
 
     def data_with(self, split: str | None) -> tuple[Data, str]:
         """The data with that split loaded and checked, and the split's own name."""
-        with collectives.together():
+        with collectives.barrier():
             data = self.make_data()
         split = data.split_named(split, is_fitted=True)
         data.load([split], bool(self.system.all_encoders()))

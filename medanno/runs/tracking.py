@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import CSVLogger, Logger
 
-from medanno.callbacks.wandb_log import PredictionTable, WandbLog, surviving
+from medanno.callbacks.wandb_log import PredictionTable, WandbLog, suppress_wandb_errors
 from medanno.config import settings
 from medanno.config.flags import Flags
 from medanno.config.recipes import Recipe
@@ -69,7 +69,7 @@ def loggers(folder: Path, config: dict[str, Any], tracking: Tracking, job_type: 
         yield []
         return
     run = None
-    with collectives.together(), surviving("start"):
+    with collectives.barrier(), suppress_wandb_errors("start"):
         if collectives.is_rank_zero():
             run = _start_run(folder, run_folder.with_versions(config), tracking, job_type)
     exit_code = 1
@@ -83,7 +83,7 @@ def loggers(folder: Path, config: dict[str, Any], tracking: Tracking, job_type: 
         raise
     finally:
         if run is not None:
-            with surviving(
+            with suppress_wandb_errors(
                 "finish its upload", f"`wandb sync --include-online {Path(run.dir).parent}` sends the rest."
             ):
                 run.finish(exit_code)  # Else the next logger would write into this run.

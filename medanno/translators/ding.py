@@ -13,7 +13,7 @@ from pathlib import Path
 import requests
 from huggingface_hub import is_offline_mode
 
-from medanno.cache.folder import cache_root, note_use
+from medanno.cache.folder import cache_root, mark_in_use
 from medanno.cache.memos import memoised
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
@@ -38,7 +38,7 @@ def ding_file() -> Path:
         return DEBIAN_FILE
     if not (path := cache_root() / "dictionaries-v1" / "ding" / "de-en.txt").is_file():
         write_text(path, _fetched())
-    note_use(path.parent, "Ding")
+    mark_in_use(path.parent, "Ding")
     return path
 
 

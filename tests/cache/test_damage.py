@@ -11,10 +11,9 @@ from medanno import InputError
 from medanno.annotation.wordings import Wordings
 from medanno.cache import memos
 from medanno.cache.arrays import stored_checksum
-from medanno.cache.pixels import PixelStore
 from medanno.cache.terminologies import open_terminology
 from medanno.cache.translations import cached_translations
-from medanno.cache.vectors import EmbeddingCache
+from medanno.cache.vectors import EmbeddingCache, PixelStore
 from medanno.encoders.index import open_index
 from medanno.encoders.sentence import SentenceEncoder
 from medanno.formats.atomic import write_text

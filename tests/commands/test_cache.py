@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from medanno.cache.folder import note_use
+from medanno.cache.folder import mark_in_use
 from medanno.cache.terminologies import open_terminology
 from medanno.cache.translations import cached_translations
 from medanno.cache.vectors import EmbeddingCache
@@ -25,7 +25,7 @@ def filled(cold_cache, tmp_path):
     for name, key, days in (("old", "a", 40), ("new", "b", 2)):
         cache = EmbeddingCache(key * 32)
         cache.write([(["x"], np.ones((1, 25_000)))])
-        note_use(cache.folder, name)
+        mark_in_use(cache.folder, name)
         age(cache.folder.iterdir(), days)
         folders[name] = cache.folder
     (tmp_path / "terms.csv").write_text("concept_id,name\nX:1,Height\n")
@@ -92,7 +92,7 @@ def test_what_is_not_ours_stays(cli, filled, cold_cache, tmp_path):
 
 
 def test_what_a_running_job_uses_stays(cli, filled):
-    code = f"import pathlib, medanno.cache.folder as c; c.note_use(pathlib.Path({str(filled['old'])!r})); print(flush=True); input()"
+    code = f"import pathlib, medanno.cache.folder as c; c.mark_in_use(pathlib.Path({str(filled['old'])!r})); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         job.stdout.readline()
         assert "a running job uses it" in cli("cache prune --all").err

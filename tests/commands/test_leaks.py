@@ -6,7 +6,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from medanno.cli.main import main
 from medanno.formats.tables.table import write_table
-from medanno.metrics import near_copies
+from medanno.metrics.leaks import near_copies
 from tests.support import python, rows_of
 
 PLANTED = {"same": "identical_image", "near": "near_copy", "case": "shared_case", "text": "repeated_caption"}
@@ -63,13 +63,13 @@ def test_check_and_compare_need_no_torch(leaky, run):
 
 
 def test_the_search_in_blocks_finds_the_nearest(monkeypatch):
-    monkeypatch.setattr(near_copies, "BLOCK", 7)
+    monkeypatch.setattr("medanno.metrics.leaks.BLOCK", 7)
     vectors = np.random.default_rng(0).normal(size=(70, 3))
     queries, others = np.split(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), [30])
     cosines = queries @ others.T
     expected = {row: cosines[row].argmax() for row in range(30) if cosines[row].max() >= 0.97}
     assert 5 < len(expected) < 25
-    assert {row: column for row, (column, _) in near_copies.near_copies(queries, others).items()} == expected
+    assert {row: column for row, (column, _) in near_copies(queries, others).items()} == expected
 
 
 @pytest.mark.parametrize(

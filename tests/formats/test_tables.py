@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from medanno import InputError
 from medanno.formats import limits
+from medanno.formats.archives import open_unpacked
 from medanno.formats.images.labels import read_captions, read_concepts, read_ids
 from medanno.formats.images.run_files import FORMATS, write_run
-from medanno.formats.preview import open_unpacked, preview
+from medanno.formats.preview import preview
 from medanno.formats.tables.table import read_table, write_table
 from medanno.formats.text import stated_encoding
 from tests.support import python, read_cases

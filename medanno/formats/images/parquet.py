@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from medanno.cache.folder import cache_root, note_use
+from medanno.cache.folder import cache_root, mark_in_use
 from medanno.errors import InputError
 from medanno.formats.atomic import atomic_path
 from medanno.formats.digests import file_identity
@@ -73,7 +73,7 @@ def parquet_images(path: Path) -> dict[str, ParquetImage]:
     if "id" not in table.positions:
         raise InputError(f"{path}: holds images, but no ids. Add a column image_id.")
     key = hashlib.sha256(os.fsencode(file_identity(path))).hexdigest()[:32]
-    note_use(cache_root() / f"images-v{UNPACKED_FORMAT}" / key, path.name)
+    mark_in_use(cache_root() / f"images-v{UNPACKED_FORMAT}" / key, path.name)
     return {id_: ParquetImage(path, row.line - 1, key) for id_, row in rows_by_id(table)}
 
 

@@ -13,7 +13,6 @@ from medanno.errors import InputError, some_of
 from medanno.formats.archives import ZIP_START, read_unpacked
 from medanno.formats.atomic import write_text
 from medanno.formats.foreign import refuse_foreign
-from medanno.formats.limits import MAX_UNZIPPED_BYTES as MAX_UNZIPPED_BYTES
 from medanno.formats.tables.delimited import Row, is_filled, text_rows
 from medanno.formats.tables.records import Unnest, is_json, record_rows
 from medanno.formats.text import decode
