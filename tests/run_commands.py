@@ -16,7 +16,8 @@ from medanno.cli.main import run
 from medanno.distributed.stopping import supervise
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["medanno.runs.execution", "timm", "torch._dynamo", "wandb"])
+PRELOADED = ["medanno.runs.execution", "nltk", "sentence_transformers", "timm", "torch._dynamo", "wandb"]
+CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 class Ended(NamedTuple):
