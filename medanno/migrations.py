@@ -1,9 +1,12 @@
 """All that knows of an earlier stored format. It turns the old into today's as it is opened, and imports no torch."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from medanno.arguments import fits
 from medanno.errors import require
@@ -130,3 +133,27 @@ def member_still_fits(folder: Path, read: Callable[[Path], Content], digests: Ca
         not seen[name] or digests(split) <= {*seen["trained_on"], *seen["tuned_on"]}
         for split, name in (("train", "trained_on"), ("valid", "tuned_on"))
     )
+
+
+def ids_with_empty_gold(ids: list[str], gold_digests: list[str]) -> set[str]:
+    """The images without concepts in a samples.csv. Earlier releases scored those too."""
+    empty = hashlib.sha256(b"[]").hexdigest()[:12]
+    return {id_ for id_, digest in zip(ids, gold_digests, strict=True) if digest == empty}
+
+
+# The cache. The first arrays in it had no checksum, so their content must show whether a power cut zeroed them.
+
+
+def offsets_look_whole(offsets: np.ndarray, end: int) -> bool:
+    return bool(offsets[-1] == end and (np.diff(offsets) >= 0).all())
+
+
+def rows_look_whole(array: np.ndarray, block_rows: int = 256) -> bool:
+    rows = array.reshape(len(array), -1)
+    blocks = (rows[start : start + block_rows] for start in range(0, len(rows), block_rows))
+    return all(block.any(axis=1).all() and np.isfinite(block).all() for block in blocks)
+
+
+def finite_rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` that hold no NaN. Release 0.1 stored whatever an encoder gave."""
+    return rows[np.isfinite(vectors[rows]).reshape(len(rows), -1).all(1)] if vectors.dtype.kind == "f" else rows

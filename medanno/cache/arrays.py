@@ -13,12 +13,13 @@ from tokenize import TokenError
 import numpy as np
 from numpy.typing import DTypeLike
 
+from medanno import migrations
 from medanno.cache.memos import file_signature, memoised
 from medanno.formats.atomic import atomic_path
 
 DAMAGE = (OSError, ValueError, EOFError, TokenError)
 """What `mapped` raises for a file that is absent, cut short or changed. NumPy parses a header as Python."""
-CHECKED_ROWS, DECODED_TEXTS = 256, 100_000
+DECODED_TEXTS = 100_000
 
 
 class Strings:
@@ -48,7 +49,7 @@ class Strings:
 
 
 def mapped(path: Path, looks_whole: Callable[[np.ndarray], object] = lambda _: True) -> np.ndarray:
-    """The checked array. `looks_whole` judges a file from an older cache, which has no checksum."""
+    """The checked array. `looks_whole` judges a file that has no checksum."""
     inputs, array = file_signature([path]), np.load(path, mmap_mode="r")
 
     def is_whole() -> bool:
@@ -63,18 +64,12 @@ def mapped(path: Path, looks_whole: Callable[[np.ndarray], object] = lambda _: T
 
 def mapped_offsets(path: Path, end: int) -> np.ndarray:
     """A checked array of offsets that rise to `end`."""
-    return mapped(path, lambda offsets: offsets[-1] == end and (np.diff(offsets) >= 0).all())
+    return mapped(path, lambda offsets: migrations.offsets_look_whole(offsets, end))
 
 
 def mapped_rows(path: Path) -> np.ndarray:
     """A checked array with a vector or an image in each row."""
-
-    def looks_whole(array: np.ndarray) -> bool:
-        rows = array.reshape(len(array), -1)
-        blocks = (rows[start : start + CHECKED_ROWS] for start in range(0, len(rows), CHECKED_ROWS))
-        return all(block.any(axis=1).all() and np.isfinite(block).all() for block in blocks)
-
-    return mapped(path, looks_whole)
+    return mapped(path, migrations.rows_look_whole)
 
 
 def stored_checksum(path: Path) -> bytes:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from medanno import migrations
 from medanno.cache.arrays import DAMAGE, mapped, mapped_rows, save_array
 from medanno.cache.folder import cache_root
 from medanno.errors import InputError
@@ -106,9 +107,7 @@ class EmbeddingCache:
                 stored = mapped(path)
                 rows = np.flatnonzero(sought.take(sought.searchsorted(stored), mode="clip") == stored)
                 if len(rows):
-                    vectors = mapped_rows(self.folder / f"{shard}.vectors.npy")
-                    if vectors.dtype.kind == "f":  # Release 0.1 stored an encoder's NaN.
-                        rows = rows[np.isfinite(vectors[rows]).reshape(len(rows), -1).all(1)]
+                    rows = migrations.finite_rows(mapped_rows(self.folder / f"{shard}.vectors.npy"), rows)
             except DAMAGE:
                 continue  # Its inputs are embedded again.
             for row, digest in zip(rows.tolist(), stored[rows].astype(str).tolist(), strict=True):

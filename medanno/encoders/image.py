@@ -125,9 +125,8 @@ class ImageEncoder(nn.Module):
 
     def update_key(self) -> None:
         """A frozen encoder's key is a fingerprint of all that decides its vectors. It names their cache."""
-        if (checksums := self.checksums()) != self._hashed[
-            0
-        ]:  # Hashing a large model takes longer than predicting an image.
+        # Hashing a large model takes longer than predicting an image.
+        if (checksums := self.checksums()) != self._hashed[0]:
             self._hashed = checksums, digest_of(checksums[0], [*self._tensors(), *self._behaviour()])
         self.key = self._hashed[1]
 

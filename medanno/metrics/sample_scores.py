@@ -41,7 +41,7 @@ class SampleScores:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The scores that it holds. An older evaluation of captions lacks the last."""
+        """The scores that it has columns for."""
         return SCORES[self.task][: self.values.shape[1]]
 
     def score(self, name: str) -> float:
@@ -64,10 +64,6 @@ class SampleScores:
 
     def leaked_ids(self) -> list[str]:
         return [id_ for id_, leaks in zip(self.ids, self.leaks, strict=True) if leaks]
-
-    def ids_with_empty_gold(self) -> set[str]:
-        """Earlier releases scored those images too."""
-        return {id_ for id_, digest in zip(self.ids, self.gold_digests, strict=True) if digest == _digest("[]")}
 
     def without(self, ids: Collection[str]) -> Self:
         rows = [row for row, id_ in enumerate(self.ids) if id_ not in ids]

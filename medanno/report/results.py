@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from medanno import migrations
 from medanno.config.recipes import read_yaml
 from medanno.errors import InputError, require
 from medanno.formats.forms.annotations import read_annotations
@@ -52,16 +53,16 @@ def read_result(folder: Path, name: str) -> Result:
     if (folder / SAMPLES).exists():
         samples = read_sample_scores(folder / SAMPLES, task)
         require(fits(samples), f"{folder / SAMPLES}: does not add up to the {main} of {METRICS}. Evaluate again.")
-        if task == "concepts" and (empty := samples.ids_with_empty_gold()):
-            return _corrected(name, samples.without(empty))
+        if task == "concepts" and (empty := migrations.ids_with_empty_gold(samples.ids, samples.gold_digests)):
+            return _from_samples(name, samples.without(empty))
         return Result(name, task, metrics, samples)
     with suppress(InputError):  # The data may have moved, or be on another machine.
         return Result(name, task, metrics, next(filter(fits, _scored_again(folder, task)), None))
     return Result(name, task, metrics)
 
 
-def _corrected(name: str, samples: SampleScores) -> Result:
-    """An evaluation of an earlier release, without the images with empty gold that it counted."""
+def _from_samples(name: str, samples: SampleScores) -> Result:
+    """An evaluation of concepts whose scores are computed from these samples alone."""
     if not samples:
         return Result(name, "", {})
     metrics = {score: samples.score(score) for score in SCORES["concepts"]}

@@ -88,7 +88,7 @@ class Result:
     folder: Path
     made_from: str
     replaces: str | None = None
-    """The digest that release 0.1 gave such a result. It did not cover the images, so the result is made again."""
+    """Its digest by `migrations.signature_by_size`. That does not cover the images, so such a result is made again."""
 
     def is_finished(self) -> bool:
         return collectives.on_rank_zero(self._marker) == self.made_from
