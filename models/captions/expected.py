@@ -17,7 +17,7 @@ from medanno.models.captions.terms import common_terms, term_matrix, word_uses
 from medanno.models.captions.word_support import WordSupport
 from medanno.models.concepts.calibration import MAX_SCORES
 from medanno.models.images import ImageBatch, Images
-from medanno.models.kernel_system import KernelSystem
+from medanno.models.kernel_ridge import KernelSystem
 from medanno.predictions import CaptionPrediction
 from medanno.retrieval.captions import openings, subject
 

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from medanno.errors import require
 from medanno.models.captions.base import captions_of
 from medanno.models.captions.pretrained_generator import PretrainedGenerator
-from medanno.models.images import ImageBank, ImageBatch, Images
-from medanno.models.standardise import Standardise
+from medanno.models.images import ImageBank, ImageBatch, Images, Standardise
 from medanno.predictions import CaptionPrediction, Neighbour
 from medanno.retrieval.votes import vote
 

@@ -12,7 +12,7 @@ from medanno.models.concepts.base import ConceptSystem
 from medanno.models.concepts.calibration import CANDIDATES, Calibrator, best_expected_sets
 from medanno.models.concepts.exclusions import compatible, exclusive_pairs
 from medanno.models.images import ImageBatch, Images
-from medanno.models.kernel_system import KernelSystem
+from medanno.models.kernel_ridge import KernelSystem
 from medanno.predictions import ConceptPrediction
 
 

@@ -18,8 +18,7 @@ from medanno.metrics.modules import ImageF1
 from medanno.metrics.multilabel import best_threshold, f1_by_threshold, thresholds_by_concept
 from medanno.models.augmentation import EncoderFinetuning
 from medanno.models.concepts.base import ConceptSystem
-from medanno.models.images import ImageBatch, Images, OneEncoder
-from medanno.models.standardise import Standardise
+from medanno.models.images import ImageBatch, Images, OneEncoder, Standardise
 from medanno.models.training import Schedule
 from medanno.predictions import ConceptPrediction
 
