@@ -90,7 +90,7 @@ def makers(gpt):
             (),
         ),
         "frozen": (lambda: models.Tagger(encoder=Net(), vocabulary=FINDINGS, lr=0.1), ()),
-        "supcon": (lambda: models.SupCon(encoder=Net(), projection=4, temperature=0.5, lr=0.005, blur=0.1), ()),
+        "supcon": (lambda: models.SupCon(encoder=Net(), projection=4, temperature=0.5, lr=0.02, blur=0.1), ()),
         "attention": (lambda: models.AttentionCaptioner(encoder=Net(), lr=0.03, **lstm), (captioned,)),
         "gpt2": (lambda: models.LanguageModel(language_model=gpt, lr=0.03, max_length=6), (lambda i: i["caption"],)),
     }
@@ -118,6 +118,10 @@ def run_on_own_data(out, gpt, devices):
         trainer = trainer_with(devices=devices)
         (scores,) = trainer.test(model, LabData(dict, batch_size=size), verbose=False)
         results[name] = {"scores": scores, "bank": getattr(model, "bank_ids", None)}
+    # Every third target is wrong, so that a padded sample which counted twice would move the score.
+    noisy = DataLoader([(image, label.roll(int(n % 3 == 0))) for n, (image, label) in enumerate(Scans("test"))], size)
+    trainer.test(knn := models.NeighbourConcepts(encoder=Net(), k=1), LabData(batch_size=size), verbose=False)
+    results["noisy"] = {"scores": trainer.test(knn, noisy, verbose=False)[0]}
     Path(out, f"{trainer.global_rank}.json").write_text(json.dumps(results))
 
 

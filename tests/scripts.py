@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Trainer, seed_everything
 
+import medanno
 from medanno import models
 from medanno.callbacks import HeatMaps
 from medanno.datamodules import FormData, ImageData
@@ -97,8 +98,27 @@ def run_on_a_second_device(out):
     trainer.fit(model, data)
     trainer.test(model, data, verbose=False)
     trainer.test(models.ConceptEnsemble(rule="mean", members=[model]), data, verbose=False)
+    for name in (
+        "concepts/ensemble",
+        "concepts/fallback",
+        "captions/ensemble",
+    ):  # Their members' banks must come along.
+        stored = models.System.load_from_checkpoint(Path(out, f"{name}.ckpt"))
+        Trainer(strategy=strategy(), **QUIET).test(stored, data, verbose=False)
+        assert medanno.load(Path(out, f"{name}.ckpt"), strategy().root_device).predict("inputs/a.jpg")[0].id == "a"
+    run_own_data_on(strategy)
     trainer = Trainer(strategy=strategy(), **QUIET)
     trainer.test(models.ContextualAnnotator(**READS), FormData(root="inputs/form", lazy=True), verbose=False)
+
+
+def run_own_data_on(strategy):
+    from tests.labs import LabData, Net, loader, makers, trainer_with
+
+    loss = torch.nn.BCEWithLogitsLoss(pos_weight=torch.ones(3))
+    for make, form in [*makers("gpt").values(), (lambda: models.Tagger(encoder=Net(), loss=loss), ())]:
+        trainer = trainer_with(max_epochs=1, strategy=strategy())
+        trainer.fit(model := make(), loader("train", *form), loader("valid", *form))
+        assert trainer.test(model, LabData(*form), verbose=False)[0]
 
 
 def forget_the_device():

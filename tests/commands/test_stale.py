@@ -20,6 +20,7 @@ from medanno.distributed import collectives, stopping
 from medanno.formats import run_folder
 from medanno.formats.images.labels import read_captions
 from medanno.formats.images.run_files import write_run
+from medanno.models.storage import tensors_in
 from tests.run_commands import Trap, launch
 from tests.stored.make import HERE
 from tests.support import rows_of
@@ -81,6 +82,19 @@ def test_a_stored_run_resumes_with_its_finished_member(cli, tmp_path, monkeypatc
     assert "Resuming in epoch 2" in err
     members = torch.load("run/model.ckpt")["system"]["members"]
     torch.testing.assert_close([member["weights"] for member in members], torch.load("unbroken.pt"), atol=1e-4, rtol=0)
+
+
+def test_a_stored_run_with_checkpoints_of_version_2_resumes(cli, tmp_path, monkeypatch):
+    """Release 0.2.0 was stopped in the second epoch. It read the data and the encoder of run-v1."""
+    shutil.copytree(HERE / "run-v1", tmp_path, ignore=shutil.ignore_patterns("run"), dirs_exist_ok=True)
+    monkeypatch.chdir(shutil.copytree(HERE / "run-v2", tmp_path, dirs_exist_ok=True))
+    config = tmp_path / "run/config.yaml"
+    config.write_text(config.read_text().replace("WORK", str(tmp_path)))
+    model = "--model.encoder vit --model.image_size 8 --model.weight_averaging 0.9 --model.dropout 0.2"
+    flags = "--data.root data --data.batch_size 2 --trainer.max_epochs 3 --trainer.logger false --resume --out run"
+    assert "Resuming in epoch 2, after batch 2." in cli(f"train --config concepts/strong {model} {flags}").err
+    resumed = tensors_in(torch.load("run/model.ckpt")["state_dict"])
+    torch.testing.assert_close(resumed, torch.load("unbroken.pt"), atol=1e-4, rtol=0)  # Other CPUs round otherwise.
 
 
 def test_a_second_job_in_a_folder_is_refused_and_a_dead_one_blocks_nothing(cli, data, tmp_path):

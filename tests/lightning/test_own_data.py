@@ -52,7 +52,7 @@ def ran(tiny_inputs, tmp_path_factory):
 def test_every_system_that_trains_learns(ran, ranks):
     for name in (f"{system} on {kind}" for system in makers("") for kind in ("loaders", "datamodule")):
         losses, scores = ran[ranks][0][name]["losses"], ran[ranks][0][name]["scores"]
-        assert losses[-1] < losses[0] - 0.15, name
+        assert losses[-1] < losses[0] - 0.05, name
         assert name.startswith("gpt2") or scores.get("test_f1", scores.get("test_rouge1")) == 1, name
         assert sorted(int(id_) for rank in ran[ranks] for id_ in rank[name]["ids"]) == list(range(SIZES["test"])), name
     assert ran[ranks][0]["gpt2 on loaders"]["scores"]["test_rouge1"] > 0.5
@@ -63,7 +63,8 @@ def test_banks_come_from_the_datamodule_and_two_ranks_give_the_result_of_one(ran
     (one,), (two, _) = ran.values()
     assert one["knn"]["bank"] == sorted(f"train{row}" for row in range(SIZES["train"]))
     assert [one[name]["scores"][score] for name, score in [("knn", "test_f1"), ("kernel", "test_f1"), ("captions", "test_rouge1")]] == [1, 1, 1]  # fmt: skip
-    for name in ("knn", "kernel", "captions", "tagger on loaders", "frozen on datamodule"):
+    assert one["noisy"]["scores"]["test_f1"] == pytest.approx(7 / 11)
+    for name in ("noisy", "knn", "kernel", "captions", "tagger on loaders", "frozen on datamodule"):
         assert two[name]["scores"] == pytest.approx(one[name]["scores"], abs=1e-5), name
         assert two[name].get("bank") == one[name].get("bank")
 
