@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from medanno import checkpoint, migrations
 from medanno.distributed import collectives, lightning_internals, stopping
+from medanno.errors import require
 from medanno.formats.run_folder import BEST, LAST
-from medanno.progress import note
+from medanno.progress import note, warn
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -49,6 +51,7 @@ class RunCheckpoints(ModelCheckpoint):
         self.last, self.best = (Path(os.path.realpath(dirpath), name) for name in (LAST, BEST))
         self._batches = 0  # That this rank has done of the current epoch.
         self._random: list[Tensor] = []
+        self._had_best = False  # When the checkpoint that is resumed was written.
         self._position: dict[str, Any] | None = None
         self._any_rank = collectives.DeferredAllReduce()
 
@@ -70,9 +73,15 @@ class RunCheckpoints(ModelCheckpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The best score comes from best.ckpt itself: the folder may have moved, or a kill have left it ahead."""
+        self._had_best = bool(state_dict.get("best_model_path"))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.ckpt_path and self.monitor and collectives.on_rank_zero(self.best.exists):
+        has_best = bool(trainer.ckpt_path and self.monitor and collectives.on_rank_zero(self.best.exists))
+        require(
+            has_best or not (self._had_best and self.monitor and Path(trainer.ckpt_path or "").resolve() == self.last),
+            f"{self.best}: is missing, and held the best epoch so far. Restore it, or start again with --overwrite.",
+        )
+        if has_best:
             self.best_model_score = self.kth_value = torch.tensor(collectives.on_rank_zero(self._best_score))
             self.best_model_path = self.kth_best_model_path = str(self.best)
             self.best_k_models = {self.best_model_path: self.best_model_score}
@@ -127,7 +136,15 @@ class RunCheckpoints(ModelCheckpoint):
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.best_model_path:
-            module.load_state_dict(checkpoint.read_tensors(self.best)["state_dict"])
+            best = checkpoint.read_tensors(self.best)
+            if not _is_finite(module.parameters()) or not _is_finite(
+                [trainer.callback_metrics.get(self.monitor or "")]
+            ):
+                warn(
+                    f"Training diverged: after epoch {trainer.current_epoch}, the weights or {self.monitor} are NaN or "
+                    f"infinite. Epoch {best['epoch'] + 1} is kept. A lower --model.lr may give a better model."
+                )
+            module.load_state_dict(best["state_dict"])
 
     def _may_validate_next(self, trainer: Trainer) -> bool:
         by_steps = trainer.check_val_every_n_epoch is None
@@ -146,6 +163,10 @@ class RunCheckpoints(ModelCheckpoint):
         self.last_model_path = str(self.last)
         trainer.save_checkpoint(self.last, weights_only=False)
         self._position = None
+
+
+def _is_finite(tensors: Iterable[Tensor | None]) -> bool:
+    return all(tensor is None or bool(tensor.isfinite().all()) for tensor in tensors)
 
 
 def _has(trainer: Any, kind: type) -> bool:

@@ -58,6 +58,7 @@ def test_a_resumed_run_and_its_evaluation(train, data, tmp_path):
     on_ranks(2, [line, f"evaluate --ckpt {tmp_path}/run --data.root {data} --out {tmp_path}/eval"])
     (before, after), (evaluation,) = logged_runs(tmp_path / "run"), logged_runs(tmp_path / "eval")
     assert (before.id, before.exit_code, after.exit_code) == (after.id, 143, 0)
+    assert (before.is_preempting, after.is_preempting) == (True, False)
     config = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
     assert all(after.config[key] == config[key] for key in ("system", "seed", "model", "data", "trainer"))
     assert after.config["versions"]["torch"] == config["versions"]["torch"]
@@ -95,6 +96,16 @@ def test_an_offline_runs_turns_join_when_they_are_synced(server, train, tmp_path
 def test_a_tag_that_wandb_refuses_stops_the_command_at_once(cli, train, tag, tmp_path):
     assert "1 to 64 characters" in cli(f"{train} --wandb.tags [a,{tag}] --out {tmp_path}/run", code=2).err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("has_member", [False, True])
+def test_a_preempted_trial_is_queued_again_and_goes_on(server, train, has_member, tmp_path):
+    (tmp_path / "one.yaml").write_text("base: concepts/cd7\nmembers: [concepts/tagger, concepts/frequent]")
+    line = f"{train} {f'--config {tmp_path}/one.yaml' * has_member} --out {tmp_path}/sweep"
+    trial = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": "trial1"}
+    assert launch(1, [line], Trap(EPOCH_END, 2, terminate), **trial)[0].code == 143
+    assert any(request.get("preempting") for request in server.streamed)
+    assert "Resuming after epoch 2" in on_ranks(1, [line], **trial).err
 
 
 def test_members_and_folds_form_groups(train, tmp_path):
@@ -151,6 +162,8 @@ def test_a_checkpoint_from_an_artifact(server, tagger, data, cold_cache, tmp_pat
     (ended,) = launch(1, [line.format("offline"), line.format("never").replace(":best", ":v7")], WANDB_MODE="offline")
     assert metrics_in(tmp_path / "online") == metrics_in(tmp_path / "offline") == metrics_in(tmp_path / "file")
     assert "last fetched" in ended.err
+    (logged_out,) = launch(1, [line.format("stale")], WANDB_API_KEY="")
+    assert (logged_out.code, "may mean another checkpoint" in logged_out.err) == (2, True)
     assert (ended.code, "medanno download --ckpt wandb://team/medanno/model:v7" in ended.err) == (2, True)
 
 

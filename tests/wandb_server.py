@@ -22,6 +22,7 @@ class Logged:
     history: list
     artifacts: list
     exit_code: int | None
+    is_preempting: bool
 
     def curve(self, name):
         return [row[name] for row in self.history if name in row]
@@ -44,9 +45,8 @@ def _read(path):
     run = of("run")[0]
     config = values(item for change in (run.config, *of("config")) for item in change.update)
     history = [values(row.item) for row in of("history")]
-    return Logged(
-        run.run_id, run.run_group, config, history, of("artifact"), next((e.exit_code for e in of("exit")), None)
-    )
+    exit_code = next((record.exit_code for record in of("exit")), None)
+    return Logged(run.run_id, run.run_group, config, history, of("artifact"), exit_code, bool(of("preempting")))
 
 
 def _records(content):

@@ -7,6 +7,7 @@ medanno embed --config concepts/nn --model.encoder facebook/dinov2-small IMAGE_O
 """
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from medanno.cli.arguments import add_recipe_arguments
 from medanno.errors import require
 from medanno.formats.atomic import atomic_path
 from medanno.formats.images.run_files import require_other_file
-from medanno.formats.run_folder import require_new_file
+from medanno.formats.run_folder import new_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    with ExitStack() as lock:
+        _embed(args, lock)
+
+
+def _embed(args: argparse.Namespace, lock: ExitStack) -> None:
     import numpy as np
 
     from medanno.cli.request import requested
@@ -37,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     require(args.out.suffix == ".npz", f"--out {args.out}: the vectors go into an .npz file. Name one.")
     require_other_file("--out", args.out, [args.ckpt, *args.inputs])
     device = start_processes(found[0].trainer)
-    collectives.on_rank_zero(lambda: require_new_file(args.out, args.overwrite))
+    collectives.on_rank_zero(lambda: lock.enter_context(new_file(args.out, args.overwrite)))
     system, data = _system_and_data(found[0])
     with collectives.barrier():
         data.read_inputs(args.inputs)

@@ -8,6 +8,7 @@ Unreadable inputs are listed at the end, and the exit code is then 2.
 
 import argparse
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from medanno.formats.images.labels import read_ids
 from medanno.formats.images.run_files import FORMATS, require_format, require_other_file
 from medanno.formats.review.sheet import is_review_sheet, require_no_sheet
 from medanno.formats.review.writing import require_sheet_name
-from medanno.formats.run_folder import require_new_file
+from medanno.formats.run_folder import new_file
 from medanno.lists import as_list
 
 
@@ -44,10 +45,11 @@ def run(args: argparse.Namespace) -> None:
     from medanno.cli.request import requested
 
     if request := requested(args):
-        _predict(args, *request)
+        with ExitStack() as locks:
+            _predict(args, *request, locks)
 
 
-def _predict(args: argparse.Namespace, request: Any, tracking: Any) -> None:
+def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitStack) -> None:
     from medanno.callbacks import AttentionWriter, HeatMaps, PredictionWriter, ProbabilityWriter
     from medanno.callbacks.review import ReviewWriter, checked_review
     from medanno.distributed import collectives
@@ -57,7 +59,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any) -> None:
 
     _check_flags(args, request)
     device = start_processes(request.trainer)
-    collectives.on_rank_zero(partial(_check_outputs, args))
+    collectives.on_rank_zero(partial(_claim_outputs, args, locks))
     data: Any = request.make_data() if isinstance(request, Stored) else request.read_data()
     with collectives.barrier():
         ids, questions, failures = _read_inputs(args, data, request.system_class.task)
@@ -127,12 +129,12 @@ def _outputs(args: argparse.Namespace) -> dict[str, Path]:
     }
 
 
-def _check_outputs(args: argparse.Namespace) -> None:
+def _claim_outputs(args: argparse.Namespace, locks: ExitStack) -> None:
     """The review sheet is extended, so it may exist."""
     for flag, path in _outputs(args).items():
         if flag != "--review":
             require_no_sheet(flag, path)
-            require_new_file(path, args.overwrite)
+            locks.enter_context(new_file(path, args.overwrite))
 
 
 def _read_inputs(args: argparse.Namespace, data: Any, task: str) -> tuple[list[str], list[Question], list[str]]:

@@ -177,6 +177,11 @@ def is_requested() -> bool:
     return bool(_supervisor and _supervisor.stop)
 
 
+def is_preempted() -> bool:
+    """Whether a signal has stopped the command, and not another rank's error."""
+    return bool(_supervisor and _supervisor.stop == PREEMPTED)
+
+
 def defer(is_deferred: bool) -> None:
     """While stops are deferred, a signal only makes `is_requested` true. The caller saves, then raises `Stopped`."""
     if _supervisor:

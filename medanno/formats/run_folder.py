@@ -3,7 +3,7 @@
 import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from medanno.formats.atomic import SCRATCH, exclusive, write_text
 
 CONFIG, MODEL, LAST, BEST = "config.yaml", "model.ckpt", "last.ckpt", "best.ckpt"
 METRICS, PREDICTIONS, DETAILS = "metrics.json", "predictions.csv", "details.csv"
+EARLIER_CONFIG = "earlier_config.yaml"
+"""While it is there, model.ckpt is that of the run that --overwrite is replacing."""
 WANDB_ID, LOCK = "wandb_id.txt", ".lock"
 REPORT, SAMPLES, PER_CONCEPT = "report.html", "samples.csv", "per_concept.csv"
 BY_COLUMN = "by_column.csv"
@@ -43,12 +45,13 @@ LIBRARIES = (
 
 
 @contextmanager
-def locked(out: Path) -> Iterator[None]:
-    """Keeps other jobs out of the folder. The system drops the lock when a job dies."""
+def locked(out: Path, file: str = "") -> Iterator[None]:
+    """Keeps other jobs out of the folder, or only from that file in it. The system drops the lock when a job dies."""
     require(not out.exists() or out.is_dir(), f"{out}: already exists, and is a file. --out names a folder.")
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
-        with exclusive(out / LOCK, f"{out}: another job is writing there. Wait for it, or choose another --out."):
+        refusal = f"{out / file}: another job is writing there. Wait for it, or choose another --out."
+        with exclusive(out / (f".{file}{LOCK}" if file else LOCK), refusal):
             yield
     finally:
         with suppress(OSError):  # A command that was refused leaves nothing behind.
@@ -68,9 +71,32 @@ def require_new_file(out: Path, overwrite: bool) -> None:
     require(overwrite or not out.is_file(), f"{out}: already exists. Choose another name, or add --overwrite.")
 
 
-def clear(out: Path) -> None:
-    """Removes an earlier run's results. Its members, which their settings name, and the user's own files stay."""
-    for name in (MODEL, LAST, BEST, WANDB_ID, *RESULTS):
+@contextmanager
+def new_file(out: Path, overwrite: bool) -> Iterator[None]:
+    """Like `require_new_file`, and no other job may take that name until the block ends."""
+    is_special, file = out.exists() and not out.is_file(), out.resolve() if out.is_symlink() else out
+    require(out.parent.is_dir() or not out.parent.exists(), f"{out}: cannot be written, as {out.parent} is a file.")
+    with nullcontext() if is_special else locked(file.parent, file.name):  # A pipe or a device needs no lock.
+        require_new_file(out, overwrite)
+        yield
+
+
+def is_finished(out: Path) -> bool:
+    return (out / MODEL).exists() and not (out / EARLIER_CONFIG).exists()
+
+
+def mark_finished(out: Path) -> None:
+    (out / EARLIER_CONFIG).unlink(missing_ok=True)
+
+
+def clear(out: Path, makes_model: bool) -> None:
+    """Removes an earlier run's results. Its members, which their settings name, and the user's own files stay.
+
+    For a run that makes a model, so does model.ckpt, until the new one takes its place.
+    """
+    if makes_model and is_finished(out):
+        write_text(out / EARLIER_CONFIG, (out / CONFIG).read_text("utf-8") if (out / CONFIG).exists() else "")
+    for name in (*(() if makes_model else (MODEL, EARLIER_CONFIG)), LAST, BEST, WANDB_ID, *RESULTS):
         (out / name).unlink(missing_ok=True)
     for checkpoint in out.glob("hpc_ckpt_*.ckpt"):
         checkpoint.unlink()

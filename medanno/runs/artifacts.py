@@ -10,7 +10,7 @@ from medanno.cache.folder import cache_root
 from medanno.checkpoint import FILE_NAME
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
-from medanno.progress import warn
+from medanno.progress import note
 from medanno.runs.tracking import is_logged_in, wandb_client
 
 
@@ -26,7 +26,7 @@ def artifact_name(path: Path | str) -> str | None:
 
 
 def fetch_checkpoint(name: str) -> Path:
-    """Into the cache. Without W&B, the name means what it meant when it was last fetched."""
+    """Into the cache. With W&B set to offline, the name means what it meant when it was last fetched."""
     folder = cache_root() / "artifacts"
     pointer = folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.txt"
     try:
@@ -39,7 +39,12 @@ def fetch_checkpoint(name: str) -> Path:
                 f"wandb://{name}: cannot be fetched ({first_line(error)}). Check the name and `wandb login`. For an "
                 f"offline node, run `medanno download --ckpt wandb://{name}` on one that shares MEDANNO_CACHE."
             ) from error
-        warn(f"wandb://{name} cannot be looked up ({first_line(error)}). The copy that was last fetched is used.")
+        require(
+            bool(re.search(r":v\d+$", name)) or wandb_client().setup().settings.mode != "online",
+            f"wandb://{name}: cannot be looked up ({first_line(error)}), and may mean another checkpoint by now. "
+            "Name a version, such as :v3, or set WANDB_MODE=offline to take the copy that was last fetched.",
+        )
+        note(f"wandb://{name} is the copy that was last fetched.")
     return folder / pointer.read_text(encoding="utf-8") / FILE_NAME
 
 

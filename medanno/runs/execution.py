@@ -20,7 +20,17 @@ from medanno.runs.members import Members, check_translators, config_of, owning, 
 from medanno.runs.outputs import Extras, folder_writers, require_columns, score_split, show
 from medanno.runs.resuming import input_versions, require_same_run
 from medanno.runs.stored import Stored
-from medanno.runs.tracking import Tracking, described, loggers, store_checkpoint, tables, trial_folder, wandb_log
+from medanno.runs.tracking import (
+    Tracking,
+    described,
+    in_sweep,
+    loggers,
+    report_preemption,
+    store_checkpoint,
+    tables,
+    trial_folder,
+    wandb_log,
+)
 from medanno.runs.trainers import start_processes
 
 
@@ -37,6 +47,7 @@ def train_job(job: Job, tracking: Tracking, out: Path, resume: bool = False, ove
         "--resume needs last.ckpt, and --trainer.enable_checkpointing false writes none. Leave one of them out.",
     )
     out = trial_folder(out)
+    resume |= in_sweep() and not overwrite  # A trial that was preempted comes back with the same command line.
     members = Members(out / "members", tracking, start_processes(job.trainer))
     with owning(out):
         _train(job, members, tracking, out, resume, overwrite)
@@ -47,14 +58,19 @@ def _train(job: Job, members: Members, tracking: Tracking, out: Path, resume: bo
     resume = resume and collectives.on_rank_zero((out / run_folder.CONFIG).exists)
     if resume:
         require_same_run(job, members, out)
-        if collectives.on_rank_zero((out / run_folder.MODEL).exists):
+        if collectives.on_rank_zero(lambda: run_folder.is_finished(out)):
             note(f"{out} is finished: there is nothing to resume.")
             return
     else:
         collectives.on_rank_zero(lambda: run_folder.require_free(out, overwrite, "add --resume to go on with it, "))
         _require_inputs_elsewhere(job, out)
     data, config = members.data_of(job), {**config_of(job, tracking), "versions": input_versions(job, members)}
-    system = members.prepare(job, data, [], lambda: _start_folder(out, config, resume))
+    try:
+        system = members.prepare(job, data, [], lambda: _start_folder(out, config, resume))
+    except stopping.Stopped:
+        if in_sweep() and collectives.is_rank_zero() and (out / run_folder.CONFIG).exists():
+            report_preemption(out, described(job.as_recipe()), tracking)
+        raise
     with loggers(out, described(job.as_recipe()), _grouped(job, tracking, members), "train") as run_loggers:
         fit(job, system, data, members.device, out, run_loggers, tables(tracking))
         # model.ckpt marks the run as finished, so it follows the scores. Only a failure to score must not cost it.
@@ -65,6 +81,7 @@ def _train(job: Job, members: Members, tracking: Tracking, out: Path, resume: bo
         except Exception:
             if collectives.is_rank_zero() and not stopping.is_requested():
                 save_system(system, out / run_folder.MODEL)
+                run_folder.mark_finished(out)
             raise
         save(system, out)
         store_checkpoint(tracking, run_loggers, out)
@@ -82,7 +99,7 @@ def evaluate_request(
     device = start_processes(request.trainer)
     with owning(out):
         collectives.on_rank_zero(lambda: _require_no_trained_model(out, isinstance(request, Stored)))
-        collectives.on_rank_zero(lambda: run_folder.require_free(out, overwrite))
+        collectives.on_rank_zero(lambda: run_folder.require_free(out, overwrite or in_sweep()))
         callbacks = extras.callbacks(request.system_class.task, out)
         if isinstance(request, Job):
             return evaluate_job(request, Members(out / "members", tracking, device), tracking, out, split, callbacks)
@@ -102,7 +119,9 @@ def evaluate_job(
     data = members.data_of(job)
     split = data.split_named(split, is_fitted=False)
     require_columns(data, callbacks)
-    system = members.prepare(job, data, [split], lambda: _start_folder(out, config_of(job, tracking)))
+    system = members.prepare(
+        job, data, [split], lambda: _start_folder(out, config_of(job, tracking), makes_model=save_model)
+    )
     config = {**described(job.as_recipe()), "split": split}
     with loggers(out, config, _grouped(job, tracking, members), "evaluate") as run_loggers:
         fit(job, system, data, members.device, out, run_loggers)
@@ -127,7 +146,7 @@ def evaluate_stored(
     require_columns(data, callbacks)
     check_translators(stored.system, data, [split], device)
     config = {**described(stored.as_recipe()), "split": split, "training_run": stored.system.run_id}
-    _start_folder(out, {**config, "wandb": asdict(tracking)})
+    _start_folder(out, {**config, "wandb": asdict(tracking)}, makes_model=False)
     with loggers(out, config, tracking, "evaluate") as run_loggers:
         if stored.artifact and (log := wandb_log(run_loggers)):
             log.use_checkpoint(stored.artifact)
@@ -137,10 +156,10 @@ def evaluate_stored(
     return metrics
 
 
-def _start_folder(out: Path, config: dict[str, object], keep_results: bool = False) -> None:
+def _start_folder(out: Path, config: dict[str, object], keep_results: bool = False, makes_model: bool = True) -> None:
     """Only once the input has passed its checks, so that a refused command neither blocks nor empties a folder."""
     if not keep_results:
-        collectives.on_rank_zero(lambda: run_folder.clear(out))
+        collectives.on_rank_zero(lambda: run_folder.clear(out, makes_model))
     collectives.on_rank_zero(lambda: run_folder.write_config(out, config))
 
 

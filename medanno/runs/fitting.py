@@ -15,6 +15,7 @@ from medanno.distributed import collectives
 from medanno.distributed.batch_norm import synced_on_cpu
 from medanno.formats import run_folder
 from medanno.models.base import System
+from medanno.progress import note
 from medanno.runs.tracking import wandb_log
 from medanno.runs.trainers import make_trainer, unusable_settings
 
@@ -38,6 +39,7 @@ def fit(
     last = folder / run_folder.LAST
     resumed = last if collectives.on_rank_zero(last.exists) else None
     trainer = make_trainer(job.trainer, folder, loggers, callbacks, training=system)
+    note(_batch_size_text(data.batch_size, trainer.world_size, trainer.accumulate_grad_batches))  # type: ignore[attr-defined]
     try:
         with synced_on_cpu(job.trainer["sync_batchnorm"]):
             trainer.fit(system, data, ckpt_path=resumed, weights_only=True)
@@ -47,3 +49,8 @@ def fit(
         raise
     except SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None  # Lightning would exit 0, and `afterok` would go on.
+
+
+def _batch_size_text(batch_size: int, processes: int, accumulated: int) -> str:
+    factors = f" ({batch_size} × {processes} processes × {accumulated} accumulated)" * (processes * accumulated > 1)
+    return f"The global batch size is {batch_size * processes * accumulated}{factors}."

@@ -204,3 +204,4 @@ def config_of(job: Job, tracking: Tracking) -> dict[str, Any]:
 
 def save(system: System, folder: Path) -> None:
     collectives.on_rank_zero(lambda: save_system(system, folder / run_folder.MODEL))
+    collectives.on_rank_zero(lambda: run_folder.mark_finished(folder))

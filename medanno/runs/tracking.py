@@ -16,7 +16,7 @@ from medanno.config import settings
 from medanno.config.flags import Flags
 from medanno.config.recipes import Recipe
 from medanno.distributed import collectives
-from medanno.distributed.stopping import PREEMPTED, Stopped
+from medanno.distributed.stopping import PREEMPTED, Stopped, is_preempted
 from medanno.errors import first_line, require
 from medanno.formats import run_folder
 from medanno.formats.atomic import write_text
@@ -79,14 +79,27 @@ def loggers(folder: Path, config: dict[str, Any], tracking: Tracking, job_type: 
         yield [CSVLogger(folder, "logs"), *([WandbLog(run, run_id, folder)] if run_id else [])]
         exit_code = 0
     except Stopped:
-        exit_code = PREEMPTED.code
+        exit_code = PREEMPTED.code if is_preempted() else 1
         raise
     finally:
         if run is not None:
             with suppress_wandb_errors(
                 "finish its upload", f"`wandb sync --include-online {Path(run.dir).parent}` sends the rest."
             ):
-                run.finish(exit_code)  # Else the next logger would write into this run.
+                _finish(run, exit_code)  # Else the next logger would write into this run.
+
+
+def report_preemption(folder: Path, config: dict[str, Any], tracking: Tracking) -> None:
+    """For a sweep's trial that was stopped before its run began, as while its members trained."""
+    with surviving("mark the trial as preempted"):
+        if is_preempted() and (run := _start_run(folder, config, tracking, "train")):
+            _finish(run, PREEMPTED.code)
+
+
+def _finish(run: Any, exit_code: int) -> None:
+    if exit_code == PREEMPTED.code:
+        run.mark_preempting()  # A sweep then queues it again.
+    run.finish(exit_code)
 
 
 def described(recipe: dict[str, Any]) -> dict[str, Any]:

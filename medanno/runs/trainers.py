@@ -29,6 +29,7 @@ from medanno.errors import InputError, first_line, require
 from medanno.lists import as_list
 from medanno.models.base import System
 from medanno.precision import require_precision
+from medanno.progress import note
 
 
 def make_trainer(
@@ -65,6 +66,7 @@ def make_trainer(
     ours: dict[str, Any] = {
         **{name: value for name, value in defaults.items() if given[name] is None},
         "accelerator": "cpu" if is_cpu else given["accelerator"],
+        "devices": 1 if _takes_one_device(given) else given["devices"],
         "callbacks": callbacks,
         "logger": loggers or False,
         "plugins": plugins if _has(plugins, CheckpointIO) else [*plugins, AtomicCheckpointIO()],
@@ -91,6 +93,8 @@ def unusable_settings(error: Exception) -> InputError:
 def start_processes(options: Mapping[str, Any]) -> torch.device:
     """Starts the other ranks, which run the same command line from its beginning. Returns this rank's device."""
     trainer = make_trainer(options)
+    if _takes_one_device(options) and trainer.strategy.root_device.type == "cuda" and torch.cuda.device_count() > 1:
+        note(f"Using one of {torch.cuda.device_count()} GPUs. For more, add --trainer.devices N, or -1 for all.")
     wanted = trainer.num_devices * trainer.num_nodes
     launched = launched_processes()
     remedy = "Start one task for each device, and give their number as --trainer.devices and --trainer.num_nodes."
@@ -104,6 +108,11 @@ def start_processes(options: Mapping[str, Any]) -> torch.device:
         raise error if isinstance(error, InputError) else InputError(f"{first_line(error)}. {remedy}") from None
     require(trainer.world_size == wanted, f"{trainer.world_size} process(es) run for {wanted} devices. {remedy}")
     return trainer.strategy.root_device
+
+
+def _takes_one_device(options: Mapping[str, Any]) -> bool:
+    """Lightning would take every GPU, and the global batch would grow with them. A launcher has asked for several."""
+    return options["devices"] == "auto" and options["num_nodes"] == 1 and launched_processes() == 1
 
 
 def _has(objects: Sequence[Any], kind: type) -> bool:

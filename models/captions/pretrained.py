@@ -9,7 +9,7 @@ from torch import nn
 from medanno.checkpoint import harmless_config
 from medanno.encoders.lora import add_adapters
 from medanno.errors import loading
-from medanno.hub import NO_HUB_CODE
+from medanno.hub import load_network
 from medanno.progress import without_loading_bars
 
 Kind = Literal["AutoModelForCausalLM", "AutoModelForSeq2SeqLM"]
@@ -42,7 +42,7 @@ class TextModel(nn.Module):
 
         with loading(f"The language model {name}"), without_loading_bars():
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            network = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32, **NO_HUB_CODE)
+            network, _ = load_network(getattr(transformers, kind), name, dtype=torch.float32)
         config = json.loads(network.config.to_json_string(use_diff=False))
         forced = {
             name: getattr(network.generation_config, name) for name in ("forced_bos_token_id", "forced_eos_token_id")

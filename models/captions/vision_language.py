@@ -13,8 +13,8 @@ from medanno.encoders.image import ImageEncoder
 from medanno.encoders.lora import add_adapters
 from medanno.encoders.preprocessing import Preprocessing
 from medanno.errors import loading, require
-from medanno.hub import NO_HUB_CODE
-from medanno.progress import warn, without_loading_bars
+from medanno.hub import load_network
+from medanno.progress import without_loading_bars
 
 TOWER_NAMES = ("vision_model", "vision_tower")
 HINT = "\ue000"  # Where the prompt is cut. No text holds this character.
@@ -112,7 +112,7 @@ def load_vision_language_model(
 
     with loading(f"The vision-language model {name}"), without_loading_bars():
         processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
-        network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, **NO_HUB_CODE)
+        network, _ = load_network(AutoModelForImageTextToText, name, dtype=torch.float32)
     towers = [own for own, _ in network.named_modules() if own.rpartition(".")[2] in TOWER_NAMES]
     vision: Any = getattr(network.config, "vision_config", None)
     require(
@@ -153,8 +153,10 @@ def _prompt(processor: Any, config: Any, size: int, instruction: str) -> tuple[l
         step = config.vision_config.patch_size * getattr(config, "scale_factor", 0)
         require(bool(step), f"This model takes {own} pixels only. Leave --model.image_size out.")
         require(size % step == 0, f"--model.image_size must be a multiple of {step} for this model.")
-        if own % size:  # The patches then get unevenly spaced positions.
-            warn(f"The model may be nearly blind at {size} pixels. Choose a size that divides its own {own}.")
+        # Else the patches get unevenly spaced positions.
+        require(
+            own % size == 0, f"The model would be nearly blind at {size} pixels. --model.image_size must divide {own}."
+        )
         processor.image_seq_len = (size // step) ** 2
     turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": instruction + HINT}]}]
     before, _, after = processor.apply_chat_template(turn, add_generation_prompt=True).partition(HINT)

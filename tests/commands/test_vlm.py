@@ -57,11 +57,11 @@ def test_it_learns_the_captions_and_predicts_without_its_source(cli, family, fla
         torch.testing.assert_close(theirs(input_ids=tokens).logits, ours(input_ids=tokens).logits)
 
 
-@pytest.mark.parametrize(("size", "warns"), [(16, False), (48, True)])
-def test_a_size_that_does_not_divide_the_models_own_gets_a_warning(size, warns, tmp_path, capsys):
+def test_a_size_that_does_not_divide_the_models_own_is_refused(tmp_path):
     save_tiny_vlm(tmp_path, "idefics3")
-    load_vision_language_model(str(tmp_path), size, "CT", lora=0)
-    assert ("nearly blind" in capsys.readouterr().err) == warns
+    assert load_vision_language_model(str(tmp_path), 16, "CT", lora=0)[0].preprocessing.size == 16
+    with pytest.raises(medanno.InputError, match="nearly blind"):
+        load_vision_language_model(str(tmp_path), 48, "CT", lora=0)
 
 
 def test_reranking_prefers_the_beam_that_names_the_concepts():
