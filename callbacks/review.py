@@ -19,7 +19,7 @@ from medanno.formats.review.pairing import Pairing
 from medanno.formats.review.sheet import REMOVED, REWORDED, Sheet, read_sheet
 from medanno.formats.review.writing import SheetChanged, locked_sheet, sheet_to_extend, write_sheet
 from medanno.predictions import FormPrediction
-from medanno.progress import note, warn
+from medanno.progress import warn
 from medanno.retrieval.lookup import look_up_decided, look_up_in_store, put_preferred_first
 
 RETRIES = 3
@@ -40,7 +40,7 @@ class ReviewWriter(PredictionWriter):
 
     def __init__(self, sheet: str | Path, path: str | Path, details: str | Path | None = None) -> None:
         super().__init__(path, details=details)
-        self.sheet, self.decided = Path(sheet), 0
+        self.sheet, self.decided, self.release_counts = Path(sheet), 0, ""
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
@@ -59,12 +59,20 @@ class ReviewWriter(PredictionWriter):
     def _merge(self, questions: Sequence[Question], predictions: Sequence[FormPrediction]) -> None:
         proposals = [
             Proposal(
-                q, p.annotations, p.by_size[max(p.by_size)], p.terminology, p.is_calibrated, p.reading, p.is_unsure
+                q,
+                p.annotations,
+                p.by_size[max(p.by_size)],
+                p.terminology,
+                p.is_calibrated,
+                p.reading,
+                p.is_unsure,
+                p.precedents,
             )
             for q, p in zip(questions, predictions, strict=True)
         ]
         sheet = sheet_to_extend(self.sheet)
         shown = {held.concept_id for own in proposals for held in [*own.chosen, *own.candidates, *own.question.codes]}
+        shown |= {id_ for own in proposals for id_ in own.remarks if id_}
         concepts = look_up_decided(self.terminology, ids_to_look_up(sheet) | shown)
         put_preferred_first(concepts, self.terminology)
         merge = Merge(earlier := Review(sheet, concepts), proposals)
@@ -75,7 +83,12 @@ class ReviewWriter(PredictionWriter):
             annotations = [unrounded.get(held.concept_id, held) for held in coded.annotations]
             annotations = list(map(concepts.named, annotations)) if coded.confirmed else annotations
             reviewed.append(
-                replace(prediction, annotations=annotations, is_unsure=proposal.is_unsure and not coded.confirmed)
+                replace(
+                    prediction,
+                    annotations=annotations,
+                    is_unsure=proposal.is_unsure and not coded.confirmed,
+                    precedents={} if coded.confirmed else dict(proposal.remarks),
+                )
             )
             confirmed[prediction.id] = dict.fromkeys(coded.confirmed, "") | dict(coded.relations)
         self.decided = sum(map(bool, confirmed.values()))
@@ -89,7 +102,7 @@ class ReviewWriter(PredictionWriter):
                 warn(f"{self.sheet}: {len(ids)} decided question(s) {what}: {some_of(ids)}.")
         counts = {fate: len(fates.get(fate, ())) for fate in (KEPT, REPLACED, GONE, NEW_CANDIDATES)}
         if any(counts.values()):
-            note(
+            self.release_counts = (
                 f"Under the new release, {counts[KEPT]} decision(s) are kept, {counts[REPLACED]} replaced and "
                 f'{counts[GONE]} gone; {counts[NEW_CANDIDATES]} of "no concept" have new candidates'
             )

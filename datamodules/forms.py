@@ -1,7 +1,6 @@
 """The one DataModule for forms: questions, their gold, and the terminology."""
 
 import hashlib
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -11,15 +10,19 @@ from typing import Any
 from medanno.annotation.wordings import Wordings
 from medanno.batches import FITTING_SPLITS
 from medanno.cache.folder import cache_root, mark_in_use
-from medanno.cache.terminologies import Terminology, open_terminology
+from medanno.cache.terminologies import Terminology, as_terminology_setting, open_terminology
 from medanno.datamodules.base import Data
 from medanno.distributed import collectives
 from medanno.errors import InputError, require
+from medanno.formats.digests import content_digest
 from medanno.formats.forms import Question, form_format
-from medanno.formats.forms.folder import CODED_FORMS, find_table, shown_questions, with_gold, with_known
+from medanno.formats.forms.folder import CODED_FORMS, find_table, shown_questions, with_gold
+from medanno.formats.forms.objects import questions_from
 from medanno.formats.languages import language_tag
+from medanno.formats.review.precedents import Precedents
 from medanno.formats.terminologies import TerminologyFilters
 from medanno.lists import as_list
+from medanno.retrieval.lookup import precedents_in
 
 KINDS = ("questions", "gold")
 FILTERS = ("sources", "term_languages", "semantic_types", "keep_suppressed", "preset")
@@ -69,7 +72,7 @@ class FormData(Data):
     options: bool = False
     """Code the answer options too, other than yes, no and unknown. An option's id is FIELD#VALUE."""
     known: list[str] | str | None = None
-    """Review sheets whose decisions are proposed first for the same wording, as unconfirmed."""
+    """Earlier decisions to propose from: review sheets, SSSOM and Usagi files, or gold tables."""
     lazy: bool = False
     """Embed only the names that a cheap stand-in shortlists for the questions, in place of the whole terminology."""
 
@@ -78,10 +81,12 @@ class FormData(Data):
     split_settings = ("terminology", *FILTERS, "fast", "concept_column", "name_column")
 
     def __post_init__(self) -> None:
+        self.terminology = as_terminology_setting(self.terminology)
         super().__post_init__()
         require(self.batch_size > 0, "--data.batch_size must be at least 1.")
         require(not self.root or Path(self.root).is_dir(), f"{self.root}: no such folder. Check --data.root.")
         self._cleaned: dict[int, Wordings] = {}
+        self._precedents: tuple[Any, Any] = None, None
 
     @property
     def reading(self) -> tuple[Any, ...]:
@@ -119,12 +124,16 @@ class FormData(Data):
         return [question.id for question in self._inputs]
 
     def samples_from(self, inputs: Sequence[Any]) -> list[Question]:
-        for position, text in enumerate(inputs):
-            require(isinstance(text, str), f"predict takes the questions' texts, not {type(text).__name__}.")
-            require(bool(text.strip()), f"The question at position {position} is empty. Leave it out.")
-        language = language_tag(self.language or "")
-        texts = [" ".join(unicodedata.normalize("NFC", text).split()) for text in inputs]
-        return self._with_known([Question(str(place), text, language=language) for place, text in enumerate(texts)])
+        return questions_from(inputs, language_tag(self.language or ""))
+
+    def precedents(self) -> Precedents:
+        """The decisions of `known`. Its files are read again when one has changed."""
+        paths = [Path(name).expanduser() for name in as_list(self.known or [])]
+        with collectives.barrier():
+            digests = list(map(content_digest, paths))
+            if self._precedents[0] != digests:
+                self._precedents = digests, precedents_in(paths, self.concepts)
+        return self._precedents[1]
 
     def split_named(self, name: str | None, is_fitted: bool) -> str:
         require(name != "train", "Forms have the splits dev and test. Choose one with --split.")
@@ -136,12 +145,9 @@ class FormData(Data):
         with collectives.barrier():
             chosen = {name: self._questions(name) for name in splits}
         collectives.on_rank_zero(lambda: self.concepts.release)  # One rank reads the files; the rest find its result.
-        with collectives.barrier():
-            return {name: held if name in FITTING_SPLITS else self._with_known(held) for name, held in chosen.items()}
-
-    def _with_known(self, questions: list[Question]) -> list[Question]:
-        sheets = list(map(Path, as_list(self.known or [])))
-        return with_known(questions, sheets, self.concepts.concept_ids()) if sheets else questions
+        if self.known and chosen.keys() - set(FITTING_SPLITS):
+            self.precedents()  # A faulty file stops the run before long work.
+        return chosen
 
     def signature(self, splits: Sequence[str]) -> str:
         return hashlib.sha256(repr([self.concepts.manifest, *map(self._questions, splits)]).encode()).hexdigest()
@@ -164,7 +170,7 @@ class FormData(Data):
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the terminology's files itself."""
         state = {name: value for name, value in vars(self).items() if name != "concepts"}
-        return state | {"splits": {}, "_has_inputs": {}, "batching": {}, "_cleaned": {}}
+        return state | {"splits": {}, "_has_inputs": {}, "batching": {}, "_cleaned": {}, "_precedents": (None, None)}
 
     def has_split(self, split: str) -> bool:
         return split == "test" if self.questions else self._file("questions", split) is not None

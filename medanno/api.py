@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,10 +13,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from medanno.cache.terminologies import as_terminology_setting
 from medanno.callbacks.bertscore import BertScoring
 from medanno.config.flags import Flags
-from medanno.config.jobs import resolve
-from medanno.config.recipes import load_recipe
+from medanno.config.jobs import Job, require_evaluation_only, resolve
+from medanno.config.recipes import load_recipe, recipe_names
 from medanno.distributed import collectives
 from medanno.errors import InputError, require
 from medanno.formats.forms.coded import Annotation
@@ -24,10 +26,11 @@ from medanno.lists import plain_data
 from medanno.precision import require_float64
 from medanno.predictions import Embeddings
 from medanno.runs.execution import train_job
+from medanno.runs.members import Members
 from medanno.runs.outputs import score_split, warn_about
 from medanno.runs.predicting import batches_of, embed_objects, search_terminology
 from medanno.runs.stored import Stored, open_checkpoint, require_predictions
-from medanno.runs.tracking import tracking_of
+from medanno.runs.tracking import Tracking, tracking_of
 from medanno.runs.trainers import start_processes
 
 PathLike = str | os.PathLike[str]
@@ -63,6 +66,7 @@ class Predictor:
         """One typed prediction for each input, in their order.
 
         An image is a path, bytes, an open file, a PIL image, an array, a tensor or a pydicom dataset.
+        A question is its text, or a dict with `text` and perhaps `section`, `parent`, `options`, `language` and `id`.
         """
         require_predictions(type(self.system), self._path)
         if not (inputs := _listed(inputs)):
@@ -84,11 +88,16 @@ def load(
     model: Mapping[str, Any] | None = None,
     data: Mapping[str, Any] | None = None,
 ) -> Predictor:
-    """Opens a checkpoint or a run folder, on a GPU if there is one. `model` and `data` are the dotted flags."""
-    stored = open_checkpoint(
-        Path(path), Flags(), {"model": _plain(model or {}), "data": _plain(data or {})}, must_predict=False
-    )
-    return Predictor(stored, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+    """Opens a checkpoint or a run folder, or builds a recipe in which nothing trains, on a GPU if there is one.
+
+    `model` and `data` are the dotted flags. A terminology may also be a dict from ids to their names.
+    """
+    own_device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if path in recipe_names() and not Path(path).exists():
+        flags = Flags(model=_as_flags(model or {}), data=_as_flags(_data_settings(data or {})))
+        return Predictor(_built(resolve(load_recipe(os.fspath(path)), flags), own_device), own_device)
+    sections = {"model": _plain(model or {}), "data": _data_settings(data or {})}
+    return Predictor(open_checkpoint(Path(path), Flags(), sections, must_predict=False), own_device)
 
 
 def train(
@@ -157,7 +166,7 @@ def _devices(recipe: Mapping[str, Any], trainer: Mapping[str, Any]) -> Iterator[
 def _listed(inputs: Any) -> list[Any]:
     if isinstance(inputs, np.ndarray | torch.Tensor) and is_one_image(tuple(inputs.shape)):
         return [inputs]
-    is_one = isinstance(inputs, str | bytes | bytearray | memoryview) or hasattr(inputs, "read")
+    is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping) or hasattr(inputs, "read")
     return [inputs] if is_one or is_dicom_dataset(inputs) or not isinstance(inputs, Iterable) else list(inputs)
 
 
@@ -167,7 +176,18 @@ def _is_single(trainer: Mapping[str, Any]) -> bool:
 
 
 def _data_settings(data: PathLike | Mapping[str, Any]) -> dict[str, Any]:
-    return _plain(data if isinstance(data, Mapping) else {"root": data})
+    settings = data if isinstance(data, Mapping) else {"root": data}
+    return _plain({k: as_terminology_setting(v) if k == "terminology" else v for k, v in settings.items()})
+
+
+def _built(job: Job, device: torch.device) -> Stored:
+    require_evaluation_only(job)
+    with collectives.local(), tempfile.TemporaryDirectory() as scratch:
+        data = job.read_data()
+        system = Members(Path(scratch), Tracking(mode="disabled"), device).prepare(job, data, [], lambda: None)
+        system.seed = job.seed
+        system.build_from(data, device)
+    return Stored(Path(job.name), system.eval(), job.data, job.trainer)
 
 
 def _as_flags(settings: Mapping[str, Any]) -> dict[str, str]:

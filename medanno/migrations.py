@@ -157,3 +157,15 @@ def rows_look_whole(array: np.ndarray, block_rows: int = 256) -> bool:
 def finite_rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Those of `rows` that hold no NaN. Release 0.1 stored whatever an encoder gave."""
     return rows[np.isfinite(vectors[rows]).reshape(len(rows), -1).all(1)] if vectors.dtype.kind == "f" else rows
+
+
+# Review sheets
+
+
+def sheet_headings(headings: list[str], rows: list[list[str]], plain: Callable[[str], str]) -> list[str]:
+    """In version 1, a column with a name that version 2 has taken is the user's, and gets its number after that."""
+    columns = [place for place, heading in enumerate(headings) if heading == "review_format"]
+    if {row[place][:1] for place in columns for row in rows if any(row[place : place + 1])} != {"1"}:
+        return headings
+    taken = set(map(plain, ("reading", "preferred_name", "language", "file_path", "decided_under")))
+    return [f"{text} ({number})" if plain(text) in taken else text for number, text in enumerate(headings, 1)]

@@ -66,6 +66,7 @@ class System(Scoring):
         self.has_pretrained = self.has_layers = self.is_initialised = self.is_built = False
         self.has_own_transform = False  # It has learnt from images that the user's code prepared.
         self.missing_objects: list[str] = []  # Arguments that its checkpoint could not hold.
+        self.services: set[str] | None = None  # The remote ones that it may use, if it is from a checkpoint.
         self.seed = 0
         self.split_settings: dict[str, Any] = {}
         self.trained_on: list[str] = []

@@ -15,6 +15,7 @@ from medanno.arguments import default_of
 from medanno.encoders.deferred import open_encoder
 from medanno.encoders.questions import QuestionEncoder
 from medanno.errors import InputError, first_line, require
+from medanno.inputs.services import named_services, services_in
 from medanno.lists import as_list, plain_data
 from medanno.registry import system_class, system_name
 
@@ -115,6 +116,7 @@ def restore_system(content: Content, path: Path, changes: Content | None = None,
     with _restoring(path):
         cls = cls or system_class(record["name"])
         system = cls(**migrations.stored_settings(record, cls) | changes)
+    system.services = services_in(changes.get("translator"))
     _restore_into(system, content, path)
     system.missing_objects = [name for name in record["objects"] if name not in changes]
     if keeps_vocabulary:
@@ -127,6 +129,7 @@ def adopt(system: Any, content: dict[str, Any], path: Path | str) -> None:
     migrations.require_whole(content, path)
     migrations.upgrade_checkpoint(content)
     _class_to_load(type(system), content["system"]["name"], path)
+    system.services = named_services(system)
     defaults = {setting.name: default_of(setting) for setting in fields(system)}
     for name, value in migrations.stored_settings(content["system"], type(system)).items():
         if name not in system.adjustable or getattr(system, name) == defaults[name]:
@@ -228,6 +231,7 @@ def _fill(
 def _part(record: Content, state: Content | None, content: Content, opened: dict[str, Any], path: Path | str) -> Any:
     cls = system_class(record["name"])
     _fill(system := cls(**migrations.stored_settings(record, cls)), record, state, content, opened, path)
+    system.services = set()
     return system
 
 

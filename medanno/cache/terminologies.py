@@ -8,20 +8,23 @@ import json
 import logging
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import groupby, islice, starmap, zip_longest
 from operator import eq, itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from medanno.cache.arrays import DAMAGE, Strings, mapped_offsets, save_array, stored_checksum
+from medanno.cache.folder import cache_root
 from medanno.cache.memos import file_signature, memoised
 from medanno.cache.spools import sorted_on_disk, string_spool
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
 from medanno.formats.digests import content_digest
+from medanno.formats.forms.objects import names_from
 from medanno.formats.terminologies.files import neighbours_read, read_names, release, terminology_format
 from medanno.formats.terminologies.loinc import variant_language
 from medanno.formats.terminologies.names import Name, TerminologyFilters
@@ -109,6 +112,22 @@ def open_terminology(paths: Sequence[Path], filters: TerminologyFilters, cache: 
     for warning in terminology.warnings:
         logger.warning(warning)
     return terminology
+
+
+def as_terminology_setting(terminology: Any) -> Any:
+    """A mapping from ids to their names becomes the folder of a store in the cache. Anything else stays."""
+    if not isinstance(terminology, Mapping):
+        return terminology
+    names = names_from(terminology)
+    digest = hashlib.sha256(json.dumps(sorted(names)).encode()).hexdigest()
+    folder = cache_root() / f"terminologies-v{STORE_FORMAT}" / digest[:32]
+    try:
+        Terminology(folder)
+    except DamagedStore:  # Or not there yet.
+        _remove_unchecked(folder)
+        write_store(folder, names)
+        write_manifest(folder, [{"name": "in memory", "release": "", "sha256": digest}], TerminologyFilters())
+    return str(folder)
 
 
 def write_store(folder: Path, names: Iterable[Name]) -> None:

@@ -59,11 +59,13 @@ def _embed(args: argparse.Namespace, lock: ExitStack) -> None:
 
 def _system_and_data(request: Any) -> tuple[Any, Any]:
     """A recipe's encoders are its pretrained ones."""
+    from medanno.inputs.services import require_named_services
     from medanno.inputs.sources import require_default_transform
     from medanno.runs.stored import Stored
 
     if isinstance(request, Stored):
         require_default_transform(request.system)
+        require_named_services(request.system)
         return request.system, request.make_data()
     require(
         not request.members and not request.dependencies(),

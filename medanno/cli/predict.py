@@ -20,10 +20,13 @@ from medanno.formats.forms.folder import joined, readable_forms
 from medanno.formats.images.ids import renamed_to, require_same_ids
 from medanno.formats.images.labels import read_ids
 from medanno.formats.images.run_files import FORMATS, require_format, require_other_file
-from medanno.formats.review.sheet import is_review_sheet, require_no_sheet
+from medanno.formats.review.known import holds_decisions
+from medanno.formats.review.sheet import require_no_sheet
 from medanno.formats.review.writing import require_sheet_name
 from medanno.formats.run_folder import new_file
 from medanno.lists import as_list
+
+READ_FILES = ("translator", "glossary")  # The model's settings that may name a table.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +79,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
         print(f"Wrote {len(system.outcomes)} predictions to {args.out}")
         if isinstance(writer, ReviewWriter):
             print(f"Wrote {args.review}: {writer.decided} of {len(ids)} questions are decided")
+            print(writer.release_counts, end="\n" * bool(writer.release_counts))
     failures += data.failures
     listed = "".join(f"\n  {failure}" for failure in failures)
     collectives.on_rank_zero(
@@ -111,15 +115,23 @@ def _check_flags(args: argparse.Namespace, request: Any) -> None:
     )
     if args.review:
         require_sheet_name(args.review)
-    terminology = request.data.get("terminology") or []
+    terminology, known = (
+        request.data.get("terminology") or [],
+        list(map(Path, as_list(request.data.get("known") or []))),
+    )
+    is_stored = isinstance(request, Stored)
+    settings = (
+        [part.settings() for part in request.system.walk()] if is_stored else [job.model for job in request.walk()]
+    )
     others = [
         args.ckpt,
         args.ids,
         *args.inputs,
         *map(Path, as_list(terminology)),
+        *(Path(name).expanduser() for own in settings for key in READ_FILES for name in as_list(own.get(key) or [])),
     ]
     for flag, path in _outputs(args).items():
-        require_other_file(flag, path, others)
+        require_other_file(flag, path, others if flag == "--review" else [*others, *known])
         others.append(path)
 
 
@@ -142,7 +154,7 @@ def _read_inputs(args: argparse.Namespace, data: Any, task: str) -> tuple[list[s
     data.skips_unreadable = args.format == "csv" and not args.ids
     inputs, questions, failures = args.inputs, [], list[str]()
     if task == "forms":
-        sheets = [path for path in inputs if data.known and is_review_sheet(path)]  # As in --data.known A B.
+        sheets = [path for path in inputs if data.known and holds_decisions(path)]  # As in --data.known A B.
         inputs = [path for path in inputs if path not in sheets]
         data.known = [*as_list(data.known or []), *map(str, sheets)]
         forms, failures = readable_forms(inputs, *data.reading)

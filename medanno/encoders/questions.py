@@ -1,6 +1,5 @@
 """How an annotator reads a question: perhaps through a translator, and perhaps into a sentence vector."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -125,9 +124,4 @@ def _finetuned_in(path: Path) -> dict[str, Any]:
 
 
 def translated(translator: str, questions: Sequence[Question], device: str = "cpu") -> list[str]:
-    by_language = defaultdict(list)
-    for question in questions:
-        by_language[question.text_language].append(question.text)
-    model = load_translator(translator, device)
-    english = {language: iter(model.translate(texts, language or None)) for language, texts in by_language.items()}
-    return [next(english[question.text_language]) for question in questions]
+    return load_translator(translator, device).translate_questions(questions)

@@ -22,6 +22,7 @@ from medanno.formats.images.folder import ImageSample
 from medanno.inputs.images import ImageInputs, image_inputs
 from medanno.inputs.loaders import is_sized, padded_size, single_pass
 from medanno.inputs.questions import QuestionInputs
+from medanno.inputs.services import require_named_services
 from medanno.inputs.user_batches import SHAPES, PixelEmbedder, UserBatch
 from medanno.progress import progress
 
@@ -224,6 +225,9 @@ class DataSource(Source):
                     not (data.lazy and part.trains and name == "train"),
                     "Fine-tuning mines its negatives from the whole index. Leave --data.lazy out.",
                 )
+                if name not in FITTING_SPLITS:
+                    return part.question_inputs(samples, data, self.device)
+                require_named_services(self.system)
                 return QuestionInputs(encoders, samples, data, self.device)
             if data.eval_transform and encoders and samples:
                 samples[:] = self._read(name, [data.pixel_loader(samples)], encoders)

@@ -1,16 +1,21 @@
 """Concepts by id, in a terminology's store and in the files that it was read from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from medanno.cache.terminologies import Terminology
+from medanno.errors import some_of
 from medanno.formats.forms.coded import Annotation
+from medanno.formats.review.known import read_known
+from medanno.formats.review.precedents import Precedents
 from medanno.formats.terminologies import TerminologyFilters, read_names, terminology_format
 from medanno.formats.terminologies.code_systems import ID_LIKE, bare_code
 from medanno.formats.terminologies.concepts import Concepts, look_up
 from medanno.formats.terminologies.preferred import preferred_names
 from medanno.formats.terminologies.successors import successors
+from medanno.progress import warn_once
 
 
 def look_up_in_store(terminology: Terminology, wanted: Collection[str]) -> Concepts:
@@ -47,3 +52,16 @@ def concepts_with_id(terminology: Terminology, text: str) -> list[Annotation]:
     ids = {id_ for id_ in terminology.concept_ids() if wanted in (id_.casefold(), bare_code(id_).casefold())}
     found = look_up_in_store(terminology, ids).names if ids else {}
     return [Annotation(*found[id_][0][:4]) for id_ in sorted(found)]
+
+
+def precedents_in(paths: Sequence[Path], terminology: Terminology) -> Precedents:
+    """The decisions in those files, as they apply to this terminology."""
+    decisions = read_known(paths, terminology.paths)
+    concepts = look_up_decided(terminology, {id_ for own, _ in decisions for id_ in own.confirmed if id_})
+    lacking = sorted({id_ for own, _ in decisions for id_ in own.confirmed if id_} - concepts.ids)
+    if lacking:
+        warn_once(
+            f"{len(lacking)} concept(s) of --data.known are retired, or not in this terminology: {some_of(lacking)}. "
+            f"{len(concepts.successors)} of them have a successor, which is proposed in their place."
+        )
+    return Precedents(decisions, concepts)

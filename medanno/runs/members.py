@@ -23,6 +23,7 @@ from medanno.datamodules.base import Data
 from medanno.distributed import collectives
 from medanno.formats import run_folder
 from medanno.formats.digests import content_digest
+from medanno.inputs.services import require_named_services, services_in
 from medanno.inputs.sources import require_valid_split
 from medanno.models.base import System
 from medanno.models.storage import load_system, save_system
@@ -124,6 +125,7 @@ class Members:
         with collectives.barrier():
             system = job.system_class(**model)
             system.members.extend(map(load_system, paths))
+        system.services = set().union(*(services_in(part.model.get("translator")) for part in job.walk()))
         system.load_encoders()
         system.member_groups = [m.group or 0 if isinstance(m, Job) else -1 - i for i, m in enumerate(job.members)]
         return system
@@ -180,6 +182,7 @@ def _still_fits(folder: Path, job: Job) -> bool:
 
 def check_translators(system: System, data: Data, splits: Iterable[str], device: torch.device) -> None:
     """Translates into the cache before long work starts: nothing else finds every missing key, model or row."""
+    require_named_services(system)
     for encoder, split in product(system.all_encoders(), splits):
         if getattr(encoder, "translator", None):
             encoder.texts(data.splits[split], device)

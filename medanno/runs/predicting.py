@@ -14,7 +14,7 @@ from medanno.formats.forms.coded import Annotation
 from medanno.formats.images.folder import ImageSample
 from medanno.formats.images.pictures import open_image
 from medanno.inputs.images import image_inputs
-from medanno.inputs.questions import QuestionInputs
+from medanno.inputs.services import require_named_services
 from medanno.inputs.sources import require_default_transform
 from medanno.inputs.user_batches import PixelEmbedder, UserBatch
 from medanno.models.base import System
@@ -24,7 +24,7 @@ from medanno.retrieval.lookup import concepts_with_id
 IMAGES_AT_ONCE = 2048  # Their vectors are held in memory.
 
 
-def batches_of(system: System, data: Any, inputs: Sequence[Any]) -> Iterator[Batch[Any]]:
+def batches_of(system: Any, data: Any, inputs: Sequence[Any]) -> Iterator[Batch[Any]]:
     """For a script's own objects, on the system's device. The cache is read, and no vector is added to it."""
     encoders, device = system.all_encoders(), system.device
     has_floats = any(part.has_own_transform for part in system.walk()) and all(map(_is_floats, inputs))
@@ -35,7 +35,7 @@ def batches_of(system: System, data: Any, inputs: Sequence[Any]) -> Iterator[Bat
     samples, is_form = data.samples_from(inputs), isinstance(data, FormData)
     for some in [samples] if is_form else _in_parts(samples, IMAGES_AT_ONCE):
         if is_form:
-            made: Any = QuestionInputs(encoders, some, data, device, stores=False)
+            made: Any = system.question_inputs(some, data, device, stores=False)
         else:
             made = image_inputs(encoders, some, device, data.workers(device) * (len(some) > 64), data.fast, False)
         yield from (made(part).to(device) for part in _in_parts(some, data.batch_size))
@@ -55,6 +55,7 @@ def _transformed_batches(system: System, data: Any, inputs: Sequence[Any]) -> It
 def embed_objects(system: System, data: Any, inputs: Sequence[Any]) -> Embeddings:
     encoders = _with_vectors(system.all_encoders())
     if isinstance(data, FormData):
+        require_named_services(system)
         return embed_samples(encoders, data, data.samples_from(inputs), system.device, stores=False)
     parts = [
         (batch.ids, _joined([batch.inputs[encoder.key].cpu().numpy() for encoder in encoders]))

@@ -17,6 +17,7 @@ from medanno.datamodules.base import Data
 from medanno.datamodules.tasks import DATA_CLASSES
 from medanno.distributed import collectives
 from medanno.errors import require
+from medanno.inputs.services import services_in
 from medanno.models.base import System
 from medanno.models.storage import restore_system
 from medanno.models.systems import system_class, system_name
@@ -87,6 +88,9 @@ def open_checkpoint(
         f"{path}: was saved before its system was built. Use it with a Trainer and its training data.",
     )
     system, data_class = restore_system(content, path, changes | objects["model"]), DATA_CLASSES[cls.task]
+    system.services = services_in(
+        model.get("translator") if "translator" in {**given["model"], **flags.model} else None
+    )
     system.check_members([member.task for member in system.members])
     reused = data_class.reused_settings(system.split_settings, {**given.get("data", {}), **flags.data})
     data = settings.complete(data_class, "data", {**reused, **given.get("data", {})}, flags.data)

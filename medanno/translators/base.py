@@ -1,8 +1,10 @@
 """What every translator does."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from medanno.formats.forms import Question
 from medanno.formats.languages import base_language, language_tag
 
 
@@ -28,6 +30,13 @@ class Translator(ABC):
             return list(texts)
         translations = self._translations(distinct, language)
         return [translations.get(text, text) for text in texts]
+
+    def translate_questions(self, questions: Sequence[Question]) -> list[str]:
+        by_language = defaultdict(list)
+        for question in questions:
+            by_language[question.text_language].append(question.text)
+        english = {language: iter(self.translate(texts, language or None)) for language, texts in by_language.items()}
+        return [next(english[question.text_language]) for question in questions]
 
     @abstractmethod
     def check(self, source_language: str | None = None) -> None:

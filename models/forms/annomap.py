@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from medanno.annotation.memory import Embed, Memory, SpellingMemory
 from medanno.batches import FormBatch
 from medanno.encoders.questions import QuestionEncoder
 from medanno.errors import require
 from medanno.formats.forms.annotations import Annotation
+from medanno.formats.review.precedents import Precedents
 from medanno.models.forms.base import Annotator
 from medanno.retrieval.concepts import best_concepts
 from medanno.retrieval.strings import StringIndex, plain, trigram_similarity
@@ -51,6 +53,9 @@ class StringAnnotator(Annotator):
             else:
                 results.append(best_concepts(terminology, matches, k))
         return results
+
+    def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
+        return SpellingMemory(precedents, self.top_k, self.threshold)
 
     def _group_leaders(self, ranked: list[Annotation]) -> Iterator[Annotation]:
         leaders: list[str] = []

@@ -2,15 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
+
+from medanno.annotation.memory import Embed, Memory
 from medanno.batches import Batch, FormBatch
 from medanno.cache.terminologies import Terminology
 from medanno.errors import require
 from medanno.formats.forms import Question
 from medanno.formats.forms.annotations import Annotation
+from medanno.formats.review.precedents import Precedents
+from medanno.inputs.questions import QuestionInputs
+from medanno.inputs.services import require_named_services
 from medanno.metrics.forms import RESULT_SIZES, concepts_per_question, pair_scores, resampling_groups
 from medanno.models.base import System
 from medanno.models.scoring import Outcome
@@ -35,6 +43,8 @@ class Annotator(System):
         super().__post_init__()
         require(self.top_k is None or self.top_k > 0, "--model.top_k must be at least 1.")
         self._terminology: Terminology
+        self._memory: Memory | None = None
+        self._last_memory: tuple[Any, Any] = None, None  # With what it was made from.
 
     def rank(self, batch: FormBatch, k: int) -> list[list[Annotation]]:
         """Each question's best k different concepts, or fewer."""
@@ -58,9 +68,38 @@ class Annotator(System):
         return FormPrediction(question.id, question.text, chosen, by_size, batch.terminology.release)
 
     def predictions(self, batch: Batch[Any]) -> list[FormPrediction]:
-        """What another sheet has decided comes first. A baseline, which has none of its own, goes without."""
-        pairs = zip(batch.samples, super().predictions(batch), strict=True)
-        return [_with_known(own, q.known) if q.known and self.baseline is not None else own for q, own in pairs]
+        predictions = super().predictions(batch)
+        return list(map(self._memory.amended, batch.samples, predictions)) if self._memory else predictions
+
+    def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
+        """What applies `--data.known`. This one knows the same wording only; a subclass's may know near variants."""
+        return Memory(precedents)
+
+    def setup(self, stage: str) -> None:
+        self._memory = None  # Fitting and validation see no earlier decisions.
+        super().setup(stage)
+
+    def question_inputs(
+        self, questions: Sequence[Question], data: Any, device: torch.device, stores: bool = True
+    ) -> QuestionInputs:
+        """The callable from those questions to their batch. It prepares `--data.known` for them, on every rank."""
+        require_named_services(self)
+        self._memory = None
+        if data.known:
+            precedents = data.precedents()
+            key = precedents, self.settings(), [encoder.key for encoder in self.encoders]
+            if self._last_memory[0] != key:
+                self._last_memory = (
+                    key,
+                    self.create_memory(precedents, partial(self.embedded, device, data.fast, True)),
+                )
+            self._memory = self._last_memory[1]
+            self._memory.meet(questions, partial(self.embedded, device, data.fast, stores))
+        return QuestionInputs(self.all_encoders(), questions, data, device, stores)
+
+    def embedded(self, device: torch.device, fast: bool, stores: bool, texts: Sequence[str]) -> list[np.ndarray]:
+        """Each of its encoders' vectors of those texts, as of questions."""
+        return [encoder.embed_questions(texts, device, fast, stores) for encoder in self.encoders]
 
     def create_baseline(self, cls: Any) -> System:
         return cls(top_k=self.top_k or max(RESULT_SIZES))
@@ -76,6 +115,8 @@ class Annotator(System):
         baseline = pair_scores(gold, [prediction.concepts_at(size) for prediction in baselines], groups)
         for name, seen in {"training_overlap": {*self.trained_on}, "tuning_overlap": {*self.tuned_on}}.items():
             scores |= {name: fmean(question.digest in seen for question in questions)} if seen else {}
+        if self._memory:
+            scores["known_overlap"] = fmean(bool(self._memory.precedents.alike(question)) for question in questions)
         for k in RESULT_SIZES:
             scores |= {f"{name}_at_{k}": value for name, value in _scores_at(outcomes, k).items()}
         return {
@@ -104,16 +145,6 @@ class Annotator(System):
                 for size in sorted({*gold, *given})
             ],
         }
-
-
-def _with_known(prediction: FormPrediction, known: Sequence[Annotation]) -> FormPrediction:
-    found = {held.concept_id: held for held in prediction.by_size[max(prediction.by_size)]}
-    first = {held.concept_id: found.get(held.concept_id, held) for held in known if held.concept_id}
-    by_size = {
-        k: list((first | {a.concept_id: a for a in own}).values())[: max(k, len(own))]
-        for k, own in prediction.by_size.items()
-    }
-    return replace(prediction, annotations=list(first.values()), by_size=by_size)
 
 
 def _scores_at(outcomes: Sequence[Outcome], k: int) -> dict[str, float]:

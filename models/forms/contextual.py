@@ -11,11 +11,13 @@ import numpy as np
 from medanno.annotation.calibrations import CURRENT, RELEASE_0_1
 from medanno.annotation.confidence import FEATURES, NEEDED_FEATURES, Candidates, describe, fit_weights
 from medanno.annotation.context import context_bonuses, rivalries
+from medanno.annotation.memory import ConfidenceMemory, Embed, Memory
 from medanno.annotation.shortlist import Cues, shortlists
 from medanno.batches import Batch, FormBatch, Split
 from medanno.encoders.questions import QuestionEncoder
 from medanno.errors import require
 from medanno.formats.forms.annotations import Annotation
+from medanno.formats.review.precedents import Precedents
 from medanno.lists import as_list
 from medanno.metrics.forms import RESULT_SIZES
 from medanno.models.forms.base import Annotator
@@ -87,6 +89,10 @@ class ContextualAnnotator(Annotator):
         return self.calibrate or any(
             {name: getattr(self, name) for name in own} == own for own in (CURRENT, RELEASE_0_1)
         )
+
+    def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
+        weights = self.encoder_weights if len(self.encoder_weights) == len(self.encoders) else None
+        return ConfidenceMemory(precedents, self.top_k, self.threshold, embed, weights)
 
     def tuned_hparams(self) -> dict[str, Any]:
         return {"confidence_weights": self.fitted_weights} if self.calibrate else {}

@@ -2,10 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from medanno.annotation.memory import CosineMemory, Embed, Memory
 from medanno.batches import FormBatch
 from medanno.encoders.questions import QuestionEncoder
 from medanno.encoders.sentence import Pooling
 from medanno.formats.forms.annotations import Annotation
+from medanno.formats.review.precedents import Precedents
 from medanno.models.forms.base import Annotator
 from medanno.retrieval.concepts import nearest_concepts
 from medanno.retrieval.topk import Measure
@@ -47,3 +49,8 @@ class SentenceAnnotator(Annotator):
     def rank(self, batch: FormBatch, k: int) -> list[list[Annotation]]:
         key = self.encoders[0].key
         return nearest_concepts(batch.inputs[key], batch.indexes[key], batch.terminology, k, self.measure)
+
+    def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
+        """Decided wordings are not translated, and their cosines cannot be ranked among distances."""
+        is_comparable = self.measure == "cosine" and not self.translator
+        return CosineMemory(precedents, self.top_k, embed) if is_comparable else Memory(precedents)

@@ -104,7 +104,7 @@ def test_a_successor_is_proposed_and_the_run_counts_the_fates(predict):
     predict("release/form.csv", terminology="old.obo", sheet="new.csv")
     decide(Path("release/new.csv"), {f"q{n} HP:000000{n}": "accept" for n in (1, 2, 3)})
     result = predict("release/form.csv", terminology="new.obo", sheet="new.csv")
-    assert "1 decision(s) are kept, 1 replaced and 1 gone" in result.err
+    assert "1 decision(s) are kept, 1 replaced and 1 gone" in result.out.splitlines()[-1]
     for _ in range(2):
         row = rows_in(Path("release/new.csv"))[0]
         assert (row["name"], row["proposed"], row["decision"]) == ("Pyrexia", "yes", "")
@@ -137,7 +137,7 @@ def test_a_wording_that_lost_a_character_and_its_key_is_refused(cli, predict):
 
 def test_a_copy_of_the_worksheet_is_refused(cli):
     titles = openpyxl.load_workbook("workbook/copied.xlsx").sheetnames
-    assert " and ".join(titles) in cli("export workbook/copied.xlsx --out out.tsv", code=2).err
+    assert ", ".join(titles) in cli("export workbook/copied.xlsx --out out.tsv", code=2).err
 
 
 def test_no_run_replaces_the_backup_that_has_colours_and_formulas(predict):
@@ -206,3 +206,30 @@ def test_a_table_that_translates_a_text_in_two_ways_is_refused(predict):
 def test_score_warns_of_questions_that_the_gold_lacks(cli):
     result = cli("score forms --gold part-gold/gold.csv --run part-gold/run.csv")
     assert "lacks 3 question(s), which count as having no concept: q2, q3, q4" in result.err
+
+
+def test_a_question_id_tells_translations_apart(predict):
+    Path("ids.csv").write_text("question_id,text,translation\nq1,Schmerz,Chest pain\nq2,Schmerz,Abdominal pain\n")
+    predict("translated/form.csv", "--model.translator ids.csv --model.top_k 1", sheet="")
+    assert read_annotations(Path("out.csv")) == {"q1": ("C9000006",), "q2": ("C9000007",)}
+
+
+@pytest.mark.parametrize("flag", ["--model.translator", "--data.known"])
+def test_out_replaces_no_table_that_the_run_reads(cli, flag):
+    line = f"predict --config forms/annomap --data.terminology terms.csv translated/form.csv {flag} translated/one.csv"
+    assert "reads or writes that file" in cli(f"{line} --out translated/one.csv --overwrite", code=2).err
+
+
+def test_known_decisions_go_by_section_release_and_rejection(predict):
+    result = predict("known/form.csv", "--data.known [known/review.csv]", "terms2.csv", sheet="")
+    assert "retired, or not in this terminology: C9000001, C9000011" in result.err
+    rows = rows_of(Path("out.csv"))
+    assert [(row["question_id"], row["name"]) for row in rows if row["name"]] == [
+        ("n2", "Platelet count"),
+        ("n3", "Platelet count"),
+        ("n6", "Gout"),
+    ]
+    assert (rows[1]["score"], rows[1]["remark"]) == ("", 'accepted for review.csv: o2 ("Blood > Thrombocytes")')
+    assert rows[2]["remark"] == f"like what was {rows[1]['remark']}"
+    predict("known/form.csv", "--data.known known/review.csv", "terms2.csv", sheet="new.csv")
+    assert (confirmed(), rows_in(Path("known/new.csv"))[1]["suggestion"]) == ({}, rows[1]["remark"])

@@ -9,13 +9,19 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from pytorch_lightning import Trainer
 
+import medanno
+from medanno.datamodules import FormData
 from medanno.errors import InputError
+from medanno.inputs.services import require_named_services
+from medanno.models import Annotator, Combination, StringAnnotator
 from medanno.translators import cloud, load_translator
 
 KEY = "made-up-key-1234"
@@ -279,3 +285,63 @@ def test_a_free_deepl_key_picks_the_free_host(monkeypatch):
     assert load_translator("deepl").url == "https://api.deepl.com"
     monkeypatch.setenv("DEEPL_AUTH_KEY", f"{KEY}:fx")
     assert load_translator("deepl").url == "https://api-free.deepl.com"
+
+
+@pytest.fixture
+def private_form(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "terms.csv": "concept_id,name\nC1,FIEBER\n",
+        "public.csv": "question_id,text,language\nq1,Fieber,de\n",
+        "gold.csv": "question_id,concept_id\nq1,C1\n",
+        "private.csv": "question_id,text,language\nq1,Dosis im Arm B,de\n",
+        "pair.yaml": "system: forms/combination\nmembers:\n"
+        + "".join(f"- {{base: forms/annomap, model: {{translator: {name}}}}}\n" for name in ("deepl", "google")),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "names", "too_few"),
+    [
+        ("forms/annomap --model.translator deepl", "deepl", ""),
+        ("pair.yaml", ["deepl", "google"], "--model.translator deepl"),
+    ],
+)
+def test_a_checkpoint_sends_nothing_to_a_service_that_is_not_named(cli, server, private_form, recipe, names, too_few):
+    cli(
+        f"evaluate --config {recipe} --data.terminology terms.csv --data.questions public.csv --data.gold gold.csv --out ev"
+    )
+    server.billed.clear()
+    line, data = "predict --ckpt ev/model.ckpt private.csv --out out.csv", {"language": "de"}
+    assert "add --model.translator" in cli(f"{line} {too_few}", code=2).err
+    module = Annotator.load_from_checkpoint("ev/model.ckpt")
+    form = FormData(terminology="terms.csv", questions="private.csv")
+    fresh = type(module)(**({"members": [StringAnnotator(), StringAnnotator()]} if too_few else {}))
+    trainer = Trainer(logger=False, enable_progress_bar=False, accelerator="cpu")
+    for attempt in (
+        lambda: medanno.load("ev", data=data).predict("Dosis im Arm B"),
+        lambda: medanno.load("ev", data=data).search("Dosis im Arm B"),
+        lambda: trainer.predict(module, form),
+        lambda: trainer.predict(fresh, form, ckpt_path="ev/model.ckpt"),
+        lambda: trainer.predict(Combination(members=["ev/model.ckpt", StringAnnotator()]), form),
+    ):
+        with pytest.raises(InputError, match="would send the questions to deepl"):
+            attempt()
+    assert not server.billed
+    cli(line, "--model.translator", json.dumps(names).strip('"'))
+    assert server.billed == [["Dosis im Arm B"]] * (2 if too_few else 1)
+    assert medanno.load("ev", model={"translator": names}, data=data).predict("Fieber")[0].concepts == ["C1"]
+    assert trainer.predict(Annotator.load_from_checkpoint("ev/model.ckpt", translator=names), form)
+
+
+@pytest.mark.parametrize(
+    ("address", "is_refused"), [("http://127.0.0.1:1/v1", False), ("https://chat.invalid/v1", True)]
+)
+def test_a_stored_chat_model_needs_naming_only_on_another_machine(monkeypatch, address, is_refused):
+    monkeypatch.setenv("OPENAI_BASE_URL", address)
+    (system := StringAnnotator(translator="chat:model")).load_encoders()
+    system.services = set()  # As from a checkpoint.
+    with pytest.raises(InputError, match="translator chat") if is_refused else nullcontext():
+        require_named_services(system)

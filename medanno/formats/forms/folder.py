@@ -1,7 +1,7 @@
 """Questions from several files, with their gold."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from medanno.errors import InputError, require, some_of
 from medanno.formats.forms import Question, form_format, read_questions
 from medanno.formats.forms.annotations import read_annotations, read_coded
-from medanno.formats.forms.coded import NO_CONCEPT, Annotation, Asked, Lookup, plain_wording
+from medanno.formats.forms.coded import Asked, Lookup
 from medanno.formats.forms.questions import read_items
 from medanno.formats.review.sheet import is_review_sheet
 from medanno.formats.tables.table import TABLE_SUFFIXES
@@ -83,22 +83,6 @@ def with_gold(questions: Sequence[Question], path: Path) -> list[Question]:
             "%s: lacks %d question(s), which count as having no concept: %s", path, len(unlisted), some_of(unlisted)
         )
     return [replace(question, gold=gold.get(question.id, ())) for question in questions]
-
-
-def with_known(questions: Sequence[Question], sheets: Sequence[Path], concept_ids: Collection[str]) -> list[Question]:
-    """Gives each question what those sheets have confirmed for its wording, as far as the terminology has it.
-
-    Where they disagree, the last sheet counts.
-    """
-    decided = {}
-    for own in (question for path in sheets for question in read_coded(path) if question.confirmed):
-        annotations = [held._replace(score=None) for held in own.annotations if held.concept_id in concept_ids]
-        if annotations or NO_CONCEPT in own.confirmed:
-            decided[plain_wording(own.text)] = tuple(annotations or [Annotation(NO_CONCEPT)])
-    found = ([decided[key] for text in q.wordings if (key := plain_wording(text)) in decided] for q in questions)
-    return [
-        replace(question, known=own[0]) if own else question for question, own in zip(questions, found, strict=True)
-    ]
 
 
 def codes_of_form(path: Path) -> dict[str, tuple[str, ...]]:

@@ -47,7 +47,6 @@ class Question:
     file: str = field(default="", repr=False, compare=False)  # Its name, which `id` starts with where files share ids.
     translations: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Its wordings in other languages.
     codes: tuple[Annotation, ...] = field(default=(), repr=False, compare=False)  # Those that the form has.
-    known: tuple[Annotation, ...] = field(default=(), repr=False, compare=False)  # Decided elsewhere, on this wording.
     is_option: bool = field(default=False, repr=False, compare=False)
     path: Path | None = field(default=None, repr=False, compare=False)  # Of its file.
     sections: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Its section in all languages.

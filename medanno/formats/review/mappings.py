@@ -106,6 +106,8 @@ def _usagi_rows(table: Table) -> Iterator[Mapped]:
     """A row that maps to a value, a unit or the like says nothing of the question's own concept."""
     for row in table.rows:
         id_, text, status, number, name, equivalence, type_ = (table.cell(row, column) for column in USAGI_COLUMNS)
+        if not re.fullmatch("[A-Z_]*", status.upper()):
+            raise InputError(f"{table.place(row)}: {status!r} is no mappingStatus, such as APPROVED. Mend it.")
         if status.upper() == "APPROVED" and type_.upper() in ("", "MAPS_TO", "EVENT"):
             if not (found := re.fullmatch(r"(\d+)(?:\.0)?", number or "0")):
                 raise InputError(

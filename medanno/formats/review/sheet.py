@@ -1,24 +1,23 @@
 """A review sheet's columns and rows. Each row names its question in full, so that rows may be sorted or removed."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from medanno import migrations
 from medanno.errors import InputError, require, some_of
-from medanno.formats.archives import ZIP_START
 from medanno.formats.forms.coded import fingerprint
-from medanno.formats.preview import Preview, preview
+from medanno.formats.preview import preview
 from medanno.formats.tables.table import (
-    HEADER_SEARCH_ROWS,
     Table,
     plain_heading,
     read_table,
-    sheets_table,
-    workbook_sheets,
 )
 from medanno.formats.text import read_bytes
 
@@ -31,7 +30,6 @@ DETAIL_HEADINGS = (
     *("terminology", "decided_under", "key", "review_format"),
 )
 HEADINGS = (*QUESTION_HEADINGS, *CANDIDATE_HEADINGS, *PERSONS_HEADINGS, *DETAIL_HEADINGS)
-ADDED_IN_2 = ("reading", "preferred_name", "language", "file_path", "decided_under")
 REQUIRED = ("form", "question_id", "question", "concept_id", "name", "proposed", "decision")
 COLUMNS = {heading: (heading,) for heading in HEADINGS}
 SIGNS = {heading: (heading,) for heading in ("question_id", "decision")}  # Of the header row.
@@ -107,6 +105,11 @@ def require_no_sheet(flag: str, path: Path) -> None:
     require(not is_sheet, f"{flag} {path}: is a review sheet, whose decisions would be lost. Choose another name.")
 
 
+def file_digest(path: Path) -> str:
+    """Empty if there is no such file."""
+    return hashlib.sha256(read_bytes(path)).hexdigest() if path.exists() else ""
+
+
 def question_key(form: str, wording: str) -> str:
     return f"k{fingerprint(form)}-{fingerprint(wording)}"
 
@@ -135,7 +138,8 @@ def unguarded(text: str) -> str:
 
 
 def read_sheet(path: Path) -> Sheet:
-    table = _only_table(path)
+    is_workbook = path.suffix.lower() == ".xlsx"
+    table = _table(path, file_digest(path)) if is_workbook else read_table(path, SIGNS, SIGNS)
     headings = _headings(table)
     rows = [SheetRow(dict(zip(headings, map(unguarded, row.cells), strict=False)), row.line) for row in table.rows]
     sheet = Sheet(path, own_headings=[name for name in headings if name not in HEADINGS], delimiter=table.delimiter)
@@ -152,19 +156,9 @@ def read_sheet(path: Path) -> Sheet:
     return sheet
 
 
-def _only_table(path: Path) -> Table:
-    """Decisions on a copy of the worksheet would be missed, so a workbook may have only one."""
-    if path.suffix.lower() != ".xlsx" or not (content := read_bytes(path)).startswith(ZIP_START):
-        return read_table(path, SIGNS, SIGNS)
-    pages = workbook_sheets(content, path)
-    starts = {title: Preview("", [row.cells for row in rows[:HEADER_SEARCH_ROWS]]) for title, rows in pages.items()}
-    titles = [title for title, start in starts.items() if start.has(SIGNS, SIGNS)]
-    require(
-        len(titles) < 2,
-        f"{path}: the worksheets {some_of(titles, 9, ' and ')} each hold a review. Keep the one with your decisions, "
-        "and delete or hide the rest.",
-    )
-    return sheets_table(path, pages, SIGNS, SIGNS, False, "")
+@lru_cache(maxsize=1)  # A run reads its sheet before its work and after it, and a large workbook takes seconds.
+def _table(path: Path, digest: str) -> Table:
+    return read_table(path, SIGNS, SIGNS)
 
 
 def _headings(table: Table) -> list[str]:
@@ -173,19 +167,13 @@ def _headings(table: Table) -> list[str]:
     written = table.headings + [""] * (width - len(table.headings))
     while not written[-1] and not any(any(row.cells[len(written) - 1 :]) for row in table.rows):
         written.pop()
-    if "review_format" in written and _is_version_1(table, written.index("review_format")):
-        taken = set(map(plain_heading, ADDED_IN_2))
-        written = [f"{text} ({n})" if plain_heading(text) in taken else text for n, text in enumerate(written, 1)]
+    written = migrations.sheet_headings(written, [row.cells for row in table.rows], plain_heading)
     absent = {plain_heading(heading): heading for heading in HEADINGS if heading not in written}
     headings: list[str] = []
     for number, text in enumerate(map(unguarded, written), start=1):
         heading = absent.pop(plain_heading(text), text or f"column {number}")
         headings.append(f"{heading} ({number})" if heading in headings else heading)
     return headings
-
-
-def _is_version_1(table: Table, column: int) -> bool:
-    return {"".join(row.cells[column : column + 1])[:1] for row in table.rows} - {""} == {"1"}
 
 
 def _check_version(version: str, place: str) -> None:

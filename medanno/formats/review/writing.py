@@ -1,7 +1,6 @@
 """Writes a review sheet as xlsx or CSV."""
 
 import csv
-import hashlib
 import io
 import re
 import shutil
@@ -25,12 +24,12 @@ from medanno.formats.review.sheet import (
     SIGNS,
     Sheet,
     SheetRow,
+    file_digest,
     guarded,
     read_sheet,
     stamped,
 )
 from medanno.formats.tables.worksheets import open_worksheet
-from medanno.formats.text import read_bytes
 
 NUMBER_FORMATS = {"confidence": "0.00", "similarity": "0.00", "rank": "0", "review_format": "0"}
 WIDTHS = {"question": 36, "name": 36, "suggestion": 36, "options": 22, "note": 22, "confidence": 13, "similarity": 12}
@@ -64,7 +63,7 @@ def locked_sheet(path: Path) -> AbstractContextManager[None]:
 
 def sheet_to_extend(path: Path) -> Sheet:
     """The sheet as it is now, or an empty one. Rows may move, so Excel's comments and links join their row's note."""
-    if not (digest := _digest(path)):
+    if not (digest := file_digest(path)):
         return Sheet(path, digest="")
     sheet = replace(read_sheet(path), digest=digest)
     if not sheet.delimiter:
@@ -101,12 +100,8 @@ def _back_up(path: Path) -> None:
 
 
 def _require_unchanged(sheet: Sheet) -> None:
-    if sheet.digest not in (None, _digest(sheet.path)):
+    if sheet.digest not in (None, file_digest(sheet.path)):
         raise SheetChanged(f"{sheet.path}: was saved while this run extended it, and is left as it is. Run again.")
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(read_bytes(path)).hexdigest() if path.exists() else ""
 
 
 def _attachments(cell: Any) -> Iterator[str]:
