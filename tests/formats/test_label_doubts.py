@@ -24,6 +24,7 @@ BOTH = "--label_column [Edema,Mass]"
         ("ID,Edema,Mass,Hernia\na1,1,1,\na2,0,1,x\na3,1,0,\n", "line 3: Hernia is 'x'", BOTH),
         ("ID,Edema,Mass,Label\na1,1,1,1\na2,0,1,0\na3,1,0,1\n", "may be in Label", BOTH),
         ("ID,Edema,Mass,Label\na1,1,1,ill\na2,0,1,ill\na3,1,0,well\n", "may be in Label", BOTH),
+        ("ID,Edema,Mass,Normal,Label\na1,1,1,0,abnormal\na2,0,1,1,normal\na3,1,0,0,abnormal\n", "may be in Label", BOTH),
         ("ID,Diagnosis,A,B\na1,Edema;Mass,1,0\na2,Mass,0,1\na3,Edema,0,0\n", "Diagnosis", "--label_column Diagnosis"),
         ("ID,Edema,Mass\na1,yes,Y\na2,no,Y\na3,yes,N\n", "line 2: Edema is 'yes'", BOTH),
         ("ID,Edema,Mass,Size\na1,1.00,1,1 cm\na2,0.00,1,0 cm\na3,1.00,0,1 cm\n", "line 2: Size is '1 cm'", BOTH),
@@ -160,6 +161,7 @@ def test_chexperts_patients_are_in_its_paths(tmp_path):
     "files",
     [
         {"labels_csv": table("ID", "CUIs", "anon")},
+        {"labels_csv": table("ID", "CUIs", "anon").replace(",X", ",P")},
         {"labels_csv": table("ID", "CUIs", "anon"), "metadata_csv": table("ID", "study_id")},
         {"labels_csv": table("ID", "CUIs", "study_id"), "metadata_csv": table("ID", "anon")},
     ],

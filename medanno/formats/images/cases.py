@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from medanno.errors import InputError
 from medanno.formats.images.ids import listed_path, renamed_to, table_ids
-from medanno.formats.images.label_table import PATIENTS, column, heading_words
+from medanno.formats.images.label_table import PATIENTS, column, heading_words, position_of
 from medanno.formats.images.labels import Labelled, patient_and_study
-from medanno.formats.tables.table import Table, plain_heading
+from medanno.formats.tables.table import Row, Table, plain_heading
 
 PATIENT_FOLDER = re.compile(r"(?i)(?:^|/)(patient[-_]?\d+)/")
 ID_WORD = re.compile(r"u?id|no|nr|num(ber)?|key|hash|pseudonym|pat|pati\w+|subj\w*|person|proband")
@@ -38,42 +37,32 @@ def listed_in(table: Table) -> dict[str, Labelled]:
     """What the table says of each image's patient and study."""
     if "id" not in table.positions or not table.positions.keys() & {"case", "patient"}:
         return {}
-    rows = zip(table_ids(column(table, table.positions["id"])), table.rows, strict=True)
-    return {id_: Labelled("", None, *patient_and_study(table, row)) for id_, row in rows}
+    return {id_: Labelled("", None, *patient_and_study(table, row)) for id_, row in _rows_by_image(table).items()}
 
 
-def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table], labels: Iterable[str]) -> None:
-    """Raises if a column that may hold patients joins images that `groups`, by id, would let a split separate.
-
-    `labels` are the images' labels, whose column holds no patients.
-    """
-    has_patients, labels = any("patient" in table.positions for table in tables), set(labels)
-    joined: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    places = {}
+def require_no_other_patients(groups: Mapping[str, str], tables: Sequence[Table], labels: Sequence[str]) -> None:
+    """Raises if a column that may hold patients joins images of different `groups`. `labels` are headings to skip."""
+    has_patients = any("patient" in table.positions for table in tables)
+    first_groups: dict[tuple[str, str], str] = {}
     for table in (table for table in tables if "id" in table.positions):
-        ids = table_ids(column(table, table.positions["id"]))
-        rows = {
-            id_: row
-            for id_, row in renamed_to(groups, dict(zip(ids, table.rows, strict=True))).items()
-            if id_ in groups
-        }
-        for position, heading in enumerate(table.headings if rows else ()):
+        rows = renamed_to(groups, _rows_by_image(table))
+        known = {*table.positions.values(), *(position_of(table, heading) for heading in labels)}
+        for position, heading in enumerate(table.headings):
             cells = column(table, position, list(rows.values()))
-            is_patients = plain_heading(heading) in map(plain_heading, PATIENTS)
-            is_free = not has_patients and heading and position not in table.positions.values()
-            if (is_patients and position != table.positions.get("patient")) or (
-                is_free and labels.isdisjoint(cells) and _is_like_ids(heading, set(cells) - {""}, len(cells))
-            ):
-                places[heading] = table.path
-                for id_, cell in zip(rows, cells, strict=True):
-                    joined[heading][cell].add(groups[id_])
-    for heading, by_cell in joined.items():
-        if cell := next((cell for cell, own in by_cell.items() if cell and len(own) > 1), ""):
-            raise InputError(
-                f"{places[heading]}: several images have the {heading} {cell}, and a split would separate them. If "
-                f"that column holds the patients, add --data.case_column '{heading}'. If not, name the one that does, "
-                "or none with --data.case_column ''."
-            )
+            is_like_patients = not has_patients and position not in known and _is_like_ids(heading, cells)
+            if not (is_like_patients or plain_heading(heading) in map(plain_heading, PATIENTS)):
+                continue
+            for id_, cell in zip(rows, cells, strict=True):
+                if cell and id_ in groups and first_groups.setdefault((heading, cell), groups[id_]) != groups[id_]:
+                    raise InputError(
+                        f"{table.path}: several images have the {heading} {cell}, and a split would separate them. If "
+                        f"that column holds the patients, add --data.case_column '{heading}'. If not, name the one "
+                        "that does, or none with --data.case_column ''."
+                    )
+
+
+def _rows_by_image(table: Table) -> dict[str, Row]:
+    return dict(zip(table_ids(column(table, table.positions["id"])), table.rows, strict=True))
 
 
 def _patient(rows: Sequence[Labelled]) -> str:
@@ -82,9 +71,9 @@ def _patient(rows: Sequence[Labelled]) -> str:
     return next((row.patient for row in rows if row.patient), folder[1] if folder else "")
 
 
-def _is_like_ids(heading: str, values: set[str], images: int) -> bool:
+def _is_like_ids(heading: str, cells: Sequence[str]) -> bool:
     """Sites, scanners and readers are fewer than patients."""
-    words = heading_words(heading)
-    if len(values) < max(5, math.sqrt(images) / 4) or any(map(MEASURE_WORD.fullmatch, words)):
+    words, values = heading_words(heading), set(cells) - {""}
+    if len(values) < max(5, math.sqrt(len(cells)) / 4) or any(map(MEASURE_WORD.fullmatch, words)):
         return False
     return any(map(ID_WORD.fullmatch, words)) or all(map(CODE.fullmatch, values))

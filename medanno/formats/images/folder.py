@@ -114,10 +114,9 @@ class ImageFolder:
         """Before those samples are cut into splits: raises if the tables hint at patients that the cut would ignore."""
         if self.columns.case_column is not None or self.columns.case_rules == 1:
             return
-        own = [self._table(path, self.kind) for paths in self.label_files(self.kind).values() for path in paths]
-        labels = {";".join(sample.concepts or ()) or sample.caption or "-" for sample in samples}
-        tables = [*self._case_tables(self.kind), *own]
-        require_no_other_patients({sample.id: sample.group for sample in samples}, tables, labels)
+        own = [table for table in self._own_tables() if sum(map(bool, table.headings)) > 2]  # Not just ids and labels.
+        groups, labels = {sample.id: sample.group for sample in samples}, as_list(self.columns.label_column or [])
+        require_no_other_patients(groups, [*self._case_tables(self.kind), *own], labels)
         if not (unknown := [sample.id for sample in samples if not sample.case]):
             return
         if self._metadata and (absent := self._absent_from_metadata(unknown)):
@@ -164,8 +163,7 @@ class ImageFolder:
 
     def column_values(self, heading: str, ids: Sequence[str]) -> dict[str, str]:
         """Those images' cells in a column of metadata.csv, or else of the label files."""
-        tables = [self._table(path, self.kind) for paths in self.label_files(self.kind).values() for path in paths]
-        tables = [*filter(None, [self.metadata]), *tables]
+        tables = [*filter(None, [self.metadata]), *self._own_tables()]
         found = [table for table in tables if position_of(table, heading) is not None] or tables[:1]
         found = found[:1] if found[0] is self.metadata else found
         return {id_: v for table in found for id_, v in renamed_to(ids, values_in(table, heading, "--by")).items()}
@@ -196,6 +194,9 @@ class ImageFolder:
         index = ImageIndex(self.image_places)
         index.warn_of_unread()
         return index
+
+    def _own_tables(self) -> list[Table]:
+        return [self._table(path, self.kind) for paths in self.label_files(self.kind).values() for path in paths]
 
     def _samples(self, kind: str) -> dict[str, list[ImageSample]]:
         return self._listed(kind)[0]

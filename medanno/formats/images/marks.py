@@ -115,9 +115,10 @@ def _require_no_findings_beside(table: Table, position: int) -> None:
     is_number = all(cell.isdigit() or cell in NAMED_MARKS for cell in cells)
     if not cells or not (is_number or plain_heading(heading) in ("label", "classname")):
         return
-    marked = [table.headings[n] for n, held in _free_columns(table).items() if held and held.keys() <= MARKS.keys()]
-    findings, listed = [name for name in marked if not is_covariate(name)], " ".join(cells)
-    if len(findings) > (not is_number) and not any(name.lower() in listed for name in findings):
+    free, listed = _free_columns(table), plain_heading("".join(cells))
+    marked = [table.headings[n] for n, held in free.items() if {MARKS.get(cell) for cell in held} - {0, -1} == {1}]
+    findings = [name for name in marked if not is_covariate(name)]
+    if len(findings) > (not is_number) and not all(plain_heading(name) in listed for name in findings):
         raise InputError(
             f"{table.path}: the concepts may be in {heading}, or be the columns {some_of(findings)}. "
             f"{REMEDY}: {heading}, or '[{','.join(findings)}]'."
