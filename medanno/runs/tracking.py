@@ -91,7 +91,7 @@ def loggers(folder: Path, config: dict[str, Any], tracking: Tracking, job_type: 
 
 def report_preemption(folder: Path, config: dict[str, Any], tracking: Tracking) -> None:
     """For a sweep's trial that was stopped before its run began, as while its members trained."""
-    with surviving("mark the trial as preempted"):
+    with suppress_wandb_errors("mark the trial as preempted"):
         if is_preempted() and (run := _start_run(folder, config, tracking, "train")):
             _finish(run, PREEMPTED.code)
 
