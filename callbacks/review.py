@@ -90,7 +90,7 @@ class ReviewWriter(PredictionWriter):
                     precedents={} if coded.confirmed else dict(proposal.remarks),
                 )
             )
-            confirmed[prediction.id] = dict.fromkeys(coded.confirmed, "") | dict(coded.relations)
+            confirmed[prediction.id] = coded.verdicts
         self.decided = sum(map(bool, confirmed.values()))
         self._write("forms", reviewed, confirmed)
         write_sheet(merge.sheet)

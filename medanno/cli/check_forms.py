@@ -58,7 +58,7 @@ def _describe_sheet(path: Path) -> dict[str, Any]:
     decided = [question for question in current if question.confirmed]
     return {
         "kind": "review sheet",
-        "format_version": REVIEW_FORMAT,
+        "format_version": max((int(row["review_format"][:1] or 1) for row in review.sheet.rows), default=REVIEW_FORMAT),
         "questions": len(current),
         "decided": len(decided),
         "undecided": len(current) - len(decided),

@@ -64,6 +64,6 @@ def _combine_forms(args: argparse.Namespace, rule: Rule | int) -> int:
         id_: question.label._replace(annotations=vote_on_annotations([other[id_].annotations for other in runs], rule))
         for id_, question in runs[0].items()
     }
-    confirmed = {id_: {concept for run in runs for concept in run[id_].confirmed} for id_ in joined}
+    confirmed = {id_: dict(pair for run in runs for pair in run[id_].verdicts.items()) for id_ in joined}
     annotations.write_run(args.out, joined, confirmed if any(confirmed.values()) else None)
     return len(joined)

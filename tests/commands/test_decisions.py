@@ -181,7 +181,7 @@ def test_a_tables_first_name_of_a_concept_is_the_preferred_one(predict, mappings
     assert [name for _, name in mappings("release/review.csv", "object_label")] == ["Pyrexia", "", "Tussis"]
 
 
-def test_relations_reach_sssom_from_the_sheet_and_from_its_run_file(predict, mappings):
+def test_relations_reach_sssom_from_the_sheet_and_from_its_run_file(cli, predict, mappings):
     decide(
         Path("release/review.csv"),
         {
@@ -192,6 +192,9 @@ def test_relations_reach_sssom_from_the_sheet_and_from_its_run_file(predict, map
     )
     predict("release/form.csv")
     expected = [f"skos:{word}Match" for word in ("exact", "related", "related", "broad", "narrow")]
+    cli("combine out.csv out.csv --rule union --out both.csv")
+    assert sorted(predicate for _, predicate in mappings("both.csv", "predicate_id")) == sorted(expected)
+    assert [cli(f"check {name}/review.csv --json").json["format_version"] for name in ("typo", "release")] == [1, 2]
     for source in ("release/review.csv", "out.csv"):
         assert [predicate for _, predicate in mappings(source, "predicate_id")] == expected
     assert rows_of(Path("out.csv"))[0]["confirmed"] == "exact"

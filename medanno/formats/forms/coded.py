@@ -88,6 +88,11 @@ class CodedQuestion:
         return tuple(annotation.concept_id for annotation in self.annotations)
 
     @property
+    def verdicts(self) -> dict[str, str]:
+        """The confirmed concepts, each with its relation or with an empty one."""
+        return dict.fromkeys(self.confirmed, "") | dict(self.relations)
+
+    @property
     def label(self) -> AnnotatedQuestion:
         return AnnotatedQuestion(self.text, self.annotations, self.terminology)
 
@@ -128,8 +133,8 @@ class Lookup:
 
     def find_like(self, other: CodedQuestion) -> CodedQuestion | None:
         held = self.of_field(other.field, other.file, other.form_key)
-        fitting = [own for own in held if _agrees(own.wording_key, {other.wording_key}) and not own.is_outdated]
-        return _best(fitting, other.field, other.file)
+        fitting = (own for own in held if _agrees(own.wording_key, {other.wording_key}))
+        return _best((own for own in fitting if other.wording_key or not own.is_outdated), other.field, other.file)
 
     def of_field(self, field: str, file: str, form_key: str) -> list[CodedQuestion]:
         """In any wording. An empty `form_key` fits any form."""

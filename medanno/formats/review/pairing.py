@@ -70,12 +70,13 @@ class Pairing:
         current = [entry for entry in entries if not entry.is_outdated] or entries
         shared = sum(file.meaning_of(entry) is not None for entry in current)
         has_name = any(entry.form_key in file.form_keys for entry in entries)
-        if entries[0].file in (file.name, "") and self._is_replaced(entries[0], file):
+        is_replaced = self._is_replaced(entries[0], file)
+        is_same_path = bool(self._cell(entries[0], "file_path")) and self._path(entries[0], file) == file.path
+        if is_same_path or (is_replaced and entries[0].file in (file.name, "")):
             reworded = sum(entry.field in file.by_field for entry in current)
-            is_same_path = bool(self._cell(entries[0], "file_path")) and self._path(entries[0], file) == file.path
             if shared or (has_name and (is_same_path or reworded < 2)):
                 return len(entries) + 1 + shared
-        is_renamed = not has_own_work and shared > len(file.questions) / 2 and self._is_replaced(entries[0], file)
+        is_renamed = is_replaced and not has_own_work and shared > len(file.questions) / 2
         return shared if shared > len(current) / 2 and (has_name or is_renamed) else 0
 
     def _follow(self, file: "_File", entries: Sequence[CodedQuestion]) -> None:
@@ -101,16 +102,11 @@ class Pairing:
 
     def _borrow(self, file: "_File", own: set[CodedQuestion]) -> None:
         """Another file may hold the same form. Its entries stay with it too."""
-        lookup = Lookup(
-            entry for entry in self.review.questions if entry.form_key in file.form_keys and entry not in own
-        )
+        lookup = Lookup(e for e in self.review.questions if e.form_key in file.form_keys and e not in own)
         for question in file.questions:
-            found = (
-                None
-                if question.id in self.earlier
-                else lookup.find(question.field, file.name, question.form, question.asked)
-            )
-            if found:
+            if question.id not in self.earlier and (
+                found := lookup.find(question.field, file.name, question.form, question.asked)
+            ):
                 self.earlier[question.id] = found
 
 
