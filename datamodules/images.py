@@ -291,7 +291,7 @@ class ImageData(Data):
     def case_overlap(self, split: str, trained_on: Sequence[str]) -> dict[str, float]:
         samples = [sample for sample in self.splits[split] if sample.label(self.task) is not None]
         cases, ids = {sample.case for sample in samples} - {""}, {sample.id for sample in samples}
-        if not (cases and trained_on and "train" in self._given):
+        if not (cases and trained_on and "train" in self._given) or self.case_rules == 1:  # Those miss patients.
             return {}
         # By their content, since this may be someone else's training split.
         others = [s for held in self._given.values() for s in held if s.case in cases and s.id not in ids]
