@@ -72,6 +72,7 @@ class System(Scoring):
         self.trained_on: list[str] = []
         self.tuned_on: list[str] = []
         self.run_id: str | None = None  # Of the W&B run that made it.
+        self._before_fit = False, False
         self._placeholder = [nn.Parameter(torch.empty(0))]
         self._sync_batch_norm = ActivatedSyncBatchNorm()
         self.register_load_state_dict_pre_hook(storage.before_loading)
@@ -234,6 +235,7 @@ class System(Scoring):
             "Give that to `load_from_checkpoint` too.",
         )
         self.load_encoders()
+        self._before_fit = self.is_built, self.has_own_transform
         self.seed, self.is_training, self.is_built = int(os.environ.get("PL_GLOBAL_SEED", 0)), True, False
         self.has_own_transform = False
         self._unfreeze_encoder()
@@ -259,7 +261,7 @@ class System(Scoring):
         self.cpu()  # Where Lightning has left it.
 
     def on_validation_start(self) -> None:
-        if not self.is_training:
+        if self.trainer.state.fn != "fit":
             self._start_evaluation()
         elif self.validates:
             self.source.start_evaluation("fit")
@@ -273,6 +275,8 @@ class System(Scoring):
     def teardown(self, stage: str) -> None:
         if self.source:
             self.source.exits.close()
+            if self.is_training and self.trainer.state.fn == "fit" and not self.source.has_started:  # It was refused.
+                self.is_training, (self.is_built, self.has_own_transform) = False, self._before_fit
         self.source = None
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         self.trainer.callbacks = [own for own in callbacks if not isinstance(own, _SetupFirst)]  # type: ignore[attr-defined]

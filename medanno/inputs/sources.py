@@ -172,6 +172,7 @@ class DataSource(Source):
         return "valid" if stage == "validate" else own or "test"
 
     def start_training(self, train: Split[Any], valid: Split[Any], items: Sequence[Any] | None) -> None:
+        super().start_training(train, valid, items)
         data, encoders = self.data, self.system.all_encoders()
         has_frozen = any(encoder.frozen for encoder in encoders)
 

@@ -216,6 +216,9 @@ def test_a_loaded_tagger_is_not_fitted_on_concepts_that_it_cannot_learn(tagger, 
     labels.write_text(labels.read_text().replace("finding:mass", "finding:tumour"))
     with pytest.raises(medanno.InputError, match=r"finding:tumour.*encoder="):
         trainer_with().fit(model := Tagger.load_from_checkpoint(tagger), ImageData(root=own_data))
+    (after,) = trainer_with().test(model, ImageData(root=own_data), verbose=False)
+    assert after["test_f1"] == pytest.approx(medanno.evaluate(tagger, own_data)["f1"])
+    assert model.trained_on == Tagger.load_from_checkpoint(tagger).trained_on
     kept = Tagger.load_from_checkpoint(tagger, vocabulary=model.vocabulary)
     trainer_with(max_epochs=1).fit(kept, ImageData(root=own_data))
     assert kept.vocabulary == model.vocabulary
