@@ -16,6 +16,8 @@ from medanno.batches import FITTING_SPLITS, NoTensors
 from medanno.datamodules.loaders import ResumingSampler, StatefulLoader
 from medanno.distributed import collectives, stopping
 
+BATCHING = ("batch_size", "num_workers")
+
 
 class Needs(NamedTuple):
     """What a system needs of the data."""
@@ -100,9 +102,8 @@ class Data(LightningDataModule):
         """Adds those to `self.splits`, unless they are there. With `needs_inputs`, images are checked and hashed."""
         if set(splits) != {"predict"}:
             self.read_labels()
-        if (
-            wanted := (self._read_for, self._settings(), self.needs and self.needs.trains, self.implied)
-        ) != self._cut_for:
+        wanted = self._read_for, self._settings(), self.needs and self.needs.trains, self.implied
+        if wanted != self._cut_for:
             self.splits, self._has_inputs, self._cut_for = {}, {}, wanted
         if any(self._has_inputs.get(name) not in (True, needs_inputs) for name in splits):
             with nullcontext() if self.needs else collectives.local():
@@ -119,7 +120,7 @@ class Data(LightningDataModule):
         return {name: self.implied.get(name, getattr(self, name)) for name in self.split_settings}
 
     def _settings(self) -> list[Any]:
-        return [getattr(self, setting.name) for setting in fields(self)]
+        return [getattr(self, setting.name) for setting in fields(self) if setting.name not in BATCHING]
 
     # What a subclass fills in
 

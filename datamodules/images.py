@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from medanno.batches import FITTING_SPLITS, Batch, vocabulary_of
 from medanno.cache.memos import memoised
 from medanno.datamodules.base import Batching, Data
 from medanno.datamodules.loaders import balanced_sampler, worker_count
-from medanno.datamodules.pixels import PixelDataset
+from medanno.datamodules.pixels import PixelDataset, as_tensor, fixed_draw
 from medanno.distributed import collectives
 from medanno.errors import InputError, require, some_of
 from medanno.formats.images.arrays import image_source
@@ -25,7 +26,7 @@ from medanno.formats.images.ids import file_id
 from medanno.formats.images.index import ImageIndex
 from medanno.formats.images.label_table import KINDS, LabelColumns, Uncertain, has_any_column
 from medanno.formats.images.layout import SPLITS
-from medanno.formats.images.pictures import image_digest
+from medanno.formats.images.pictures import image_digest, open_image
 from medanno.lists import as_list
 from medanno.progress import note, progress, warn_once
 from medanno.splits import in_cases_of, merged, split_by_case
@@ -135,15 +136,42 @@ class ImageData(Data):
         if self.fractions is not None:
             is_whole = len(self.fractions) == 3 and min(self.fractions) > 0 and abs(sum(self.fractions) - 1) < 1e-6
             require(is_whole, "--data.fractions needs three positive shares that add up to 1, such as [0.8,0.1,0.1].")
-        paths = {name: Path(path).expanduser() for name in self.source_settings if (path := getattr(self, name))}
-        columns = LabelColumns(**{name: getattr(self, name) for name in TABLE_SETTINGS})
-        self.folder = ImageFolder(paths.pop("root", None), paths, columns)
-        self.folder.skips_missing = self.skip_missing
-        self._has_sound_cases = False
+        self.reuses_transform: bool | None = None  # A system decides. Else floats make it so.
+        self._folder: tuple[Any, Any] = None, None
+        _ = self.folder  # Refuses a wrong root at once.
         self._missing: dict[str, int] = {}
         self.task = "concepts"
         self._given: dict[str, list[ImageSample]] = {}
         self._checked: dict[Any, Checked] = {}
+
+    @property
+    def folder(self) -> ImageFolder:
+        """For the settings as they are now."""
+        paths = {name: Path(path).expanduser() for name in self.source_settings if (path := getattr(self, name))}
+        columns = LabelColumns(**{name: getattr(self, name) for name in TABLE_SETTINGS})
+        if (wanted := (dict(paths), columns, self.skip_missing)) != self._folder[0]:
+            self._folder, self._has_sound_cases = (wanted, ImageFolder(paths.pop("root", None), paths, columns)), False
+            self._folder[1].skips_missing = self.skip_missing
+        return self._folder[1]
+
+    @property
+    def evaluation_transform(self) -> Callable[..., Any] | None:
+        """`eval_transform`; or a fixed draw of `train_transform`, if that gives floats of its own kind."""
+        if self.eval_transform or not self.train_transform:
+            return self.eval_transform
+        if not (
+            self.training_example().is_floating_point() if self.reuses_transform is None else self.reuses_transform
+        ):
+            return None
+        warn_once(
+            "train_transform makes its own floats, so it evaluates too. Add an eval_transform without augmentation."
+        )
+        return partial(fixed_draw, self.train_transform)
+
+    def training_example(self) -> torch.Tensor:
+        """What `train_transform` makes of one image."""
+        image = next(sample.image for split in self.given_splits().values() for sample in split if sample.image)
+        return as_tensor(fixed_draw(self.train_transform or as_tensor, open_image(image)))
 
     @property
     def vocabulary(self) -> list[str]:
@@ -159,8 +187,9 @@ class ImageData(Data):
 
     def disconnect(self) -> None:
         super().disconnect()
+        self.reuses_transform = None
         if not self.keeps_samples:
-            self._checked = {}
+            self._checked, self._folder = {}, (None, None)
 
     def default_task(self) -> str:
         return "concepts" if self.folder.label_files("concepts") else "captions"
@@ -305,12 +334,12 @@ class ImageData(Data):
         if batching and batching.collate_fn:
             options["num_workers"] *= batching.reads_pixels
             return super().loader_options(samples, batching, is_training) | options
-        transform = (self.train_transform if is_training else None) or self.eval_transform
+        transform = (self.train_transform if is_training else None) or self.evaluation_transform
         dataset = PixelDataset(samples, transform, None if batching else self.vocabulary if self._given else [])
         return {"dataset": dataset, "collate_fn": dataset.collate, **options}
 
     def pixel_loader(self, samples: list[ImageSample]) -> DataLoader[Any]:
-        """Those samples, through `eval_transform`."""
+        """Those samples, through `evaluation_transform`."""
         return DataLoader(batch_size=self.batch_size, **self.loader_options(samples, Batching(None), False))
 
     def own_sampler(self, dataset: Any) -> Any:

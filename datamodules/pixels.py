@@ -1,11 +1,14 @@
 """Batches of pixels, for a module that is not ours or through a transform of the user's."""
 
+import random
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -59,6 +62,20 @@ class PixelDataset(Dataset[tuple[ImageSample, Tensor]]):
         if any(sample.caption is not None for sample in samples):
             batch["caption"] = [sample.caption or "" for sample in samples]
         return batch
+
+
+def fixed_draw(transform: Callable[..., Any], image: Image.Image) -> Any:
+    """A random transform's result, which is the same whenever the image is."""
+    with isolate_rng(include_cuda=False):
+        seed_generators(zlib.crc32(image.tobytes()))
+        return transform(image)
+
+
+def seed_generators(seed: int) -> None:
+    """Those that transforms draw from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
 
 
 def as_tensor(image: Any) -> Tensor:

@@ -1,8 +1,12 @@
 """Checks of the arguments of modules and DataModules, which are dataclass fields."""
 
-from dataclasses import MISSING, Field, fields, is_dataclass
-from functools import cache
-from typing import Any
+import operator
+from collections.abc import Callable
+from copy import copy
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from functools import cache, reduce
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from medanno.errors import InputError
 from medanno.lists import as_list, plain_data
@@ -19,6 +23,25 @@ def is_object(setting: Any) -> bool:
 def python_only(cls: type) -> set[str]:
     """The names of the arguments that have no flag."""
     return {own.name for own in fields(cls) if own.metadata == PYTHON_ONLY} if is_dataclass(cls) else set()
+
+
+@cache
+def with_flag_types(cls: type) -> type:
+    """The class, or a subclass for the parser of flags, whose fields take no networks and no callables."""
+    changed = [own for own in (fields(cls) if is_dataclass(cls) else ()) if _without_objects(own.type) != own.type]
+    annotations = {own.name: _without_objects(own.type) for own in changed}
+    members = {"__annotations__": annotations, "__doc__": cls.__doc__, "__module__": __name__}
+    subclass = changed and type(cls.__name__, (cls,), members | {own.name: copy(own) for own in changed})
+    return dataclass(eq=False, repr=False)(subclass) if subclass else cls
+
+
+def _without_objects(annotation: Any) -> Any:
+    if get_origin(annotation) is list:
+        return list[_without_objects(get_args(annotation)[0])]  # type: ignore[misc]
+    if get_origin(annotation) not in (Union, UnionType):
+        return annotation
+    plain = [own for own in get_args(annotation) if get_origin(own) is not Callable and not hasattr(own, "forward")]
+    return reduce(operator.or_, map(_without_objects, plain)) if plain else annotation
 
 
 def default_of(setting: Field[Any]) -> Any:

@@ -179,6 +179,8 @@ class System(Scoring):
         return super().parameters(recurse) if self.has_layers or not self.trains else iter(self._placeholder)
 
     def train(self, mode: bool = True) -> Self:
+        if mode and self.has_layers and self.trained_share and self.encoders[0].frozen:
+            self._unfreeze_encoder()
         super().train(mode)
         self.members.eval()
         return self
@@ -198,7 +200,8 @@ class System(Scoring):
             self.load_encoders()
             if train is not None:
                 self.prepare(train)
-            self._unfreeze_encoder()
+            if self.trained_share and self.encoders[0].frozen:
+                self._unfreeze_encoder()
             self.create_layers()
             self.has_layers = True
 
@@ -238,6 +241,7 @@ class System(Scoring):
         self._before_fit = self.is_built, self.has_own_transform
         self.seed, self.is_training, self.is_built = int(os.environ.get("PL_GLOBAL_SEED", 0)), True, False
         self.has_own_transform = False
+        self.bind_encoders(False)
         self._unfreeze_encoder()
         if not self._waits_for_loaders():
             self._start_fit()
@@ -316,10 +320,16 @@ class System(Scoring):
             if self.split_settings.get("final") and self.tunes and self.use_holdout(valid):
                 self.trained_on = sorted({*self.trained_on, *source.digests("valid")})
         self.is_built = True
+        self.bind_encoders()
+
+    def bind_encoders(self, is_bound: bool = True) -> None:
+        """From now on, a change to the weights of a user's frozen network is refused."""
+        for encoder in self.encoders if "encoder" in self.objects() and not self.trained_share else ():
+            encoder.bound_key = encoder.key if is_bound else None
 
     def _waits_for_loaders(self) -> bool:
         """Plain loaders are best not asked for before Lightning has restored their state."""
-        return self.trainer.datamodule is None and self.has_layers and not self.source.has_started  # type: ignore[attr-defined]
+        return self.source.datamodule is None and self.has_layers and not self.source.has_started
 
     def _start_fit(self) -> None:
         train, valid = self._fitting_splits(self.source)
@@ -361,7 +371,7 @@ class System(Scoring):
 
     def _unfreeze_encoder(self) -> None:
         if self.trained_share:
-            if self.encoders[0].frozen:
+            if self.encoders[0].frozen or "encoder" in self.objects():
                 self.encoders[0].unfreeze(self.trained_share, only_adapters=bool(getattr(self, "lora", 0)))
             self.encoders[0].attach_to(self)
 

@@ -50,6 +50,7 @@ class Scoring(LightningModule):
         """Further tables about the last evaluation, by file name."""
         return {}
 
+    @torch.compiler.disable
     def batch_of(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> Batch[Any]:
         """The module's own kind of batch, for what any loader has handed to a step."""
         return self.source.batch_of(batch, batch_index, dataloader_idx) if self.source else batch
@@ -71,6 +72,7 @@ class Scoring(LightningModule):
         if name == "train_loss":  # Rank 0's batch, so that no step waits for the others.
             self.log("train_loss_step", value, on_step=True, on_epoch=False, batch_size=len(batch.samples))
 
+    @torch.compiler.disable
     def record_validation(self, batch: Batch[Any], **values: Tensor) -> None:
         """Keeps a row of each tensor for each sample, until `validation_means`."""
         on_cpu = {name: value.detach().double().cpu().numpy() for name, value in values.items()}
@@ -82,6 +84,7 @@ class Scoring(LightningModule):
         records, self._records = list(collectives.gather_by_id(self._records).values()), {}
         return {name: torch.tensor(sum(record[name] for record in records) / len(records)) for name in records[0]}
 
+    @torch.compiler.disable
     def keep_outcomes(self, batch: Batch[Any]) -> list[Any]:
         """Predicts beside the baseline, and returns its own predictions."""
         predictions = self.predictions(batch)
@@ -123,6 +126,7 @@ class Scoring(LightningModule):
     def on_test_epoch_end(self) -> None:
         self.log_scores()
 
+    @torch.compiler.disable
     def predict_step(self, batch: Any, batch_index: int = 0, dataloader_idx: int = 0) -> list[Any]:
         """The batch's predictions, less the repeats that pad this rank's shard."""
         batch = self.batch_of(batch, batch_index, dataloader_idx)

@@ -25,6 +25,7 @@ PARTS = ("members.", "baseline.")
 TRAINED_ENCODER = ("trained_encoder.", "trained_weights.")
 """Where the `state_dict` has what the encoders' section has too. The file holds those tensors once."""
 EXTRA_STATE = "_extra_state"  # torch's key.
+OTHER_VOCABULARY = "has other concepts, or another order of them, than this module's `vocabulary`. Leave that out."
 Content = Mapping[str, Any]
 
 
@@ -129,6 +130,7 @@ def adopt(system: Any, content: dict[str, Any], path: Path | str) -> None:
     migrations.require_whole(content, path)
     migrations.upgrade_checkpoint(content)
     _class_to_load(type(system), content["system"]["name"], path)
+    require(not _has_other_vocabulary(system, content["system"]), f"{path}: {OTHER_VOCABULARY}")
     system.services = named_services(system)
     defaults = {setting.name: default_of(setting) for setting in fields(system)}
     for name, value in migrations.stored_settings(content["system"], type(system)).items():
@@ -156,7 +158,9 @@ def resume(system: Any, content: dict[str, Any], path: Path | str) -> None:
 def before_loading(system: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """The pre-hook of `load_state_dict`. It gives the system the layers and the encoders that the state has."""
     extra, weights = state.setdefault(prefix + EXTRA_STATE, None), tensors_in(below(state, prefix))
-    if extra and (system.is_training or _has_same_layers(system, extra["system"])):
+    if extra and _has_other_vocabulary(system, extra["system"]):  # Without a head, it can still lend its encoder.
+        require(any(name not in weights for name, _ in system.named_parameters()), f"The state_dict {OTHER_VOCABULARY}")
+    elif extra and (system.is_training or _has_same_layers(system, extra["system"])):
         _update(system, extra)  # An optimiser may hold its parameters.
     elif extra:
         _restore_into(system, {**extra, "state_dict": weights}, "The state_dict")
@@ -167,6 +171,11 @@ def before_loading(system: Any, state: dict[str, Any], prefix: str, *_: Any) -> 
         if name in weights and buffer.shape != weights[name].shape:  # A bank is registered empty.
             owner, _, attribute = name.rpartition(".")
             setattr(system.get_submodule(owner), attribute, buffer.new_empty(weights[name].shape))
+
+
+def _has_other_vocabulary(system: Any, record: Content) -> bool:
+    is_given = getattr(system, "has_given_vocabulary", False)
+    return is_given and system.vocabulary != record["remembered"].get("vocabulary")
 
 
 def _has_same_layers(system: Any, record: Content) -> bool:
@@ -187,6 +196,7 @@ def _update(system: Any, content: Content) -> None:
     elif [encoder.key for encoder in system.encoders] != record["encoders"]:
         _open_encoders(system, record, content, {}, "The state_dict")
         _attach(system, record)
+    system.bind_encoders()
 
 
 def _restore_into(system: Any, content: Content, path: Path | str) -> None:
@@ -218,6 +228,7 @@ def _fill(
     system.create_layers()
     system.has_pretrained, system.has_layers, system.is_training = True, True, False
     system.is_built, system.is_initialised = record["is_built"], record["is_initialised"]
+    system.bind_encoders()
     system.members, system.baseline = torch.nn.ModuleList(), None
     attached = {name: tensor for name, tensor in system.state_dict().items() if name.startswith(TRAINED_ENCODER)}
     weights = {name: tensor for name, tensor in (state or record["weights"]).items() if not name.startswith(PARTS)}

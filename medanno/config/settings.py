@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
 
-from medanno.arguments import python_only
+from medanno.arguments import python_only, with_flag_types
 from medanno.errors import InputError, did_you_mean
 
 UNWRITABLE = "Unable to serialize instance"
@@ -102,7 +102,7 @@ def _writable(value: Any) -> Any:
 def _parser(cls: type, section: str) -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False, add_help=False, usage=SUPPRESS)
     skipped = {"members", *python_only(cls)}  # A recipe has its own key for members.
-    parser.add_class_arguments(cls, section, instantiate=False, skip=set[Any](skipped))
+    parser.add_class_arguments(with_flag_types(cls), section, instantiate=False, skip=set[Any](skipped))
     if section == "trainer":
         parser.set_defaults({"trainer.sync_batchnorm": True})  # Or the number of processes would change the result.
     return parser

@@ -20,11 +20,15 @@ class DeferredEncoder(ImageEncoder):
         self.name, self.features, self.trained_on = record["name"], record["features"], record["trained_on"]
         self.preprocessing, self.key, self.frozen = Preprocessing(**record["preprocessing"]), key, True
         self._record, self._width, self._hashed = record, width, (None, key)
-        self._kept_frozen: set[str] = set()
+        self.bound_key = None
 
     @property
     def width(self) -> int:
         return self._width
+
+    @property
+    def is_users(self) -> bool:
+        return False
 
     def forward(self, pixels: Tensor) -> Tensor:
         self._build()
@@ -41,6 +45,10 @@ class DeferredEncoder(ImageEncoder):
     def to(self, *args: Any, **kwargs: Any) -> Self:
         self._build()
         return super().to(*args, **kwargs)
+
+    def unfreeze(self, *args: Any, **kwargs: Any) -> None:
+        self._build()
+        super().unfreeze(*args, **kwargs)
 
     def record(self) -> dict[str, Any]:
         return self._record or super().record()

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,8 @@ from medanno.precision import full_precision
 Features = Literal["pooled", "unit", "layers", "map"]
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 IMAGENET = {"input_size": (3, 224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_HELD_BACK: WeakKeyDictionary[nn.Module, list[Tensor]] = WeakKeyDictionary()
+"""For a user's network, the weights that `unfreeze`, and not the user, has switched off."""
 LAYER_DEPTHS = (3 / 6, 4 / 6, 5 / 6, 6 / 6)  # Layers 6, 8, 10 and 12 of twelve.
 
 
@@ -45,12 +48,13 @@ class ImageEncoder(nn.Module):
         self.key = ""
         self._hashed: tuple[object, str] = None, ""
         self.trained_on: list[str] = []  # Digests of the images that its weights have seen in medanno.
-        is_chosen = isinstance(backbone, ModuleBackbone) and any(own.requires_grad for own in self.parameters())
-        self._kept_frozen = {name for name, own in self.named_parameters() if is_chosen and not own.requires_grad}
+        self.bound_key: str | None = None  # What a bank or a head was made with, if the user can change the weights.
         self.freeze()
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Bytes are resized and normalised. Floats are the network's input as they are."""
+        if self.frozen and self.backbone.network.training:  # Another module may share a user's network.
+            self.eval()
         if not pixels.is_floating_point():
             pixels = self.preprocessing.normalise(self.preprocessing.resized(pixels))
         with global_batch_norm(pixels.device):
@@ -81,10 +85,16 @@ class ImageEncoder(nn.Module):
     def width(self) -> int:
         return self._probe().shape[-1]
 
+    @property
+    def is_users(self) -> bool:
+        """Whether its network is an object of the user's, which other code may share."""
+        return isinstance(self.backbone, ModuleBackbone)
+
     def freeze(self) -> None:
         self.frozen = True
-        self.requires_grad_(False).eval()
-        self.update_key()
+        if not self.is_users:
+            self.requires_grad_(False)
+        self.eval().update_key()
 
     def add_adapters(self, rank: int) -> None:
         """LoRA's. An encoder from a checkpoint may have them already."""
@@ -96,20 +106,27 @@ class ImageEncoder(nn.Module):
 
     def unfreeze(self, share: float = 1.0, only_adapters: bool = False) -> None:
         """Trains that share of the layers, counted from the output."""
-        self.frozen, self.key = False, f"pixels-{self.key}"
+        self.frozen, self.key, self.bound_key = False, f"pixels-{self.key.removeprefix('pixels-')}", None
+        for weight in _HELD_BACK.pop(self.backbone.network, ()):
+            weight.requires_grad_(True)
+        allowed = {own for own in self.parameters() if own.requires_grad and self.is_users} or set(self.parameters())
+        self.requires_grad_(False)
         modules = [module for name, module in self.named_modules() if ".lora_" in name or not only_adapters]
         layers = [own for module in modules if (own := list(module.parameters(recurse=False)))]
-        require(bool(layers), f"The encoder {self.name} has no weights to train. Leave --model.finetune out.")
         for layer in layers[-max(1, round(share * len(layers))) :]:
             for parameter in layer:
-                parameter.requires_grad_(True)
-        for name in () if only_adapters else self._kept_frozen:  # By the user, in a network of their own.
-            self.get_parameter(name).requires_grad_(False)
+                parameter.requires_grad_(parameter in allowed)
         # DDP waits for a gradient for every trainable weight, and some, such as DINOv2's mask token, never get one.
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        gradients = torch.autograd.grad(self._probe().sum(), trainable, allow_unused=True)
+        require(
+            bool(trainable), f"The encoder {self.name} has no weights to train in that share. Check --model.finetune."
+        )
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(self._probe().sum(), trainable, allow_unused=True)
         for parameter, gradient in zip(trainable, gradients, strict=True):
             parameter.requires_grad_(gradient is not None)
+        if self.is_users:
+            _HELD_BACK[self.backbone.network] = [weight for weight in allowed if not weight.requires_grad]
         self.train()
 
     def attach_to(self, system: nn.Module) -> None:
@@ -129,6 +146,11 @@ class ImageEncoder(nn.Module):
         if (checksums := self.checksums()) != self._hashed[0]:
             self._hashed = checksums, digest_of(checksums[0], [*self._tensors(), *self._behaviour()])
         self.key = self._hashed[1]
+        require(
+            self.bound_key in (None, self.key),
+            f"The weights of your {self.name} have changed since this module learnt from its vectors. Fit it again, "
+            "and give a module that trains the network a `copy.deepcopy` of it.",
+        )
 
     def checksums(self) -> tuple[str, list[Any]]:
         """Its definition, and enough of its weights to notice that they have changed."""
@@ -166,7 +188,7 @@ class ImageEncoder(nn.Module):
 
     def _behaviour(self) -> list[Tensor]:
         """A user's network is code too, which its weights do not show. Its answer to some noise does."""
-        return [self._probe(noise=1).half()] if isinstance(self.backbone, ModuleBackbone) else []
+        return [self._probe(noise=1).detach().half()] if self.is_users else []
 
     def _device(self) -> torch.device | None:
         return next((tensor.device for tensor in chain(self.parameters(), self.buffers())), None)

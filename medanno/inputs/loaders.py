@@ -1,11 +1,8 @@
 """A pass over a user's loader that visits each sample once, whatever its sampler and the number of ranks."""
 
-import random
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch.utils.data import (
     DataLoader,
@@ -16,6 +13,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
+from medanno.datamodules.pixels import seed_generators
 from medanno.distributed import collectives
 
 
@@ -33,7 +31,7 @@ def padded_size(loader: Any) -> int | None:
 
 def single_pass(loader: Any, most: int | None = None) -> Iterator[Any]:
     """This rank's batches, of about `most` samples in all. The random state of the training that follows is kept."""
-    with isolate_rng():
+    with isolate_rng(include_cuda=False):
         if not is_sized(loader):
             limit = most and most // (getattr(loader, "batch_size", None) or 64)
             yield from (batch for _, batch in zip(range(limit or 2**63), loader, strict=False))
@@ -56,9 +54,11 @@ def _rows(loader: DataLoader[Any]) -> list[int]:
     sampler = _sampler(loader)
     if isinstance(sampler, WeightedRandomSampler):
         return sampler.weights.nonzero()[:, 0].tolist()
-    if isinstance(sampler, RandomSampler) or type(sampler) is DistributedSampler:
-        return list(range(len(loader.dataset)))  # type: ignore[arg-type]
-    torch.manual_seed(0)
+    if isinstance(sampler, RandomSampler):
+        return list(range(len(sampler.data_source)))
+    if type(sampler) is DistributedSampler:
+        return list(range(len(sampler.dataset)))  # type: ignore[arg-type]
+    seed_generators(0)
     drawn = sampler if sampler is not None else (row for batch in loader.batch_sampler or () for row in batch)
     return sorted({row for shard in collectives.gather(set(map(int, drawn))) for row in shard})
 
@@ -74,7 +74,5 @@ class _Seeded(Dataset[Any]):
         self.dataset = dataset
 
     def __getitem__(self, row: int) -> Any:
-        random.seed(row)
-        np.random.seed(row)
-        torch.default_generator.manual_seed(row)
+        seed_generators(row)
         return self.dataset[row]

@@ -34,6 +34,7 @@ class Source:
 
     has_training_data = True
     has_started = False
+    datamodule: Any = None
 
     def __init__(self, system: Any, device: torch.device) -> None:
         self.system, self.device, self.embedder = system, device, PixelEmbedder(device)
@@ -145,7 +146,7 @@ class DataSource(Source):
 
     def __init__(self, system: Any, data: Any, device: torch.device) -> None:
         super().__init__(system, device)
-        self.data = data
+        self.data = self.datamodule = data
         self.exits.callback(data.disconnect)
         self._inputs: Any = None
         self._checked: dict[str, Any] = {}  # The evaluated samples, with their digests.
@@ -154,6 +155,11 @@ class DataSource(Source):
         self.data.connect(Needs(part.task, part.needs_other_labels, tunes, part.trains))
         self.data.load(FITTING_SPLITS, bool(part.all_encoders()))
         require_valid_split(part, self.data)
+        if part.is_training and part.encoders and getattr(self.data, "train_transform", None):
+            image = None if self.data.eval_transform else self.data.training_example()
+            self.data.reuses_transform = image is not None and not all(
+                e.preprocessing.could_give(image) for e in part.encoders
+            )
         return [self._split(name, part) for name in FITTING_SPLITS]
 
     def digests(self, split: str) -> list[str]:
@@ -188,14 +194,17 @@ class DataSource(Source):
         )
         self.valid_samples = valid.samples
         if self.system.validates and valid.samples:
-            data.batching["valid"] = batching(valid, "eval_transform")
+            data.batching["valid"] = batching(valid, "evaluation_transform")
 
     def connect_evaluation(self, stage: str) -> None:
         """Lightning asks for the loader before the start hook, so its `collate_fn` looks the inputs up later."""
         system = self.system
         tunes = system.tunes and (stage == "validate" or not system.is_built)
         self.data.connect(Needs(system.task, system.needs_other_labels, tunes, system.trains))
-        self.data.batching[stage] = Batching(None if getattr(self.data, "eval_transform", None) else self._collate)
+        self.data.reuses_transform = any(part.has_own_transform for part in system.walk())
+        self.data.batching[stage] = Batching(
+            None if getattr(self.data, "evaluation_transform", None) else self._collate
+        )
 
     def start_evaluation(self, stage: str) -> None:
         if stage == "fit":
@@ -230,7 +239,7 @@ class DataSource(Source):
                     return part.question_inputs(samples, data, self.device)
                 require_named_services(self.system)
                 return QuestionInputs(encoders, samples, data, self.device)
-            if data.eval_transform and encoders and samples:
+            if data.evaluation_transform and encoders and samples:
                 samples[:] = self._read(name, [data.pixel_loader(samples)], encoders)
                 return self._cached_inputs(encoders)
             require_default_transform(part)
@@ -242,9 +251,9 @@ class DataSource(Source):
 class LoaderSource(Source):
     """The user's own DataModule, or plain loaders."""
 
-    def __init__(self, system: Any, trainer: Trainer) -> None:
+    def __init__(self, system: Any, trainer: Trainer, datamodule: Any) -> None:
         super().__init__(system, trainer.strategy.root_device)
-        self.trainer, self.datamodule = trainer, trainer.datamodule  # type: ignore[attr-defined]
+        self.trainer, self.datamodule = trainer, datamodule
         self.has_training_data = trainer.state.fn == "fit" or self._offers("train_dataloader")
         self._read_samples: dict[str, list[ImageSample]] = {}
         self._embedded: dict[str, set[str]] = {}
@@ -310,7 +319,8 @@ class LoaderSource(Source):
 
 
 def source_for(system: Any, trainer: Trainer) -> Source:
-    data = trainer.datamodule  # type: ignore[attr-defined]
+    # A Trainer keeps its last DataModule even when it is given plain loaders. One that it is given learns of it anew.
+    data = trainer.datamodule if getattr(trainer.datamodule, "trainer", None) is trainer else None  # type: ignore[attr-defined]
     if isinstance(data, Data) or system.task == "forms":
         require(
             isinstance(data, FormData) == (system.task == "forms"),
@@ -318,7 +328,9 @@ def source_for(system: Any, trainer: Trainer) -> Source:
             "and images need ImageData or your own loaders.",
         )
     is_ours = isinstance(data, Data)
-    source = DataSource(system, data, trainer.strategy.root_device) if is_ours else LoaderSource(system, trainer)
+    source = DataSource(system, data, trainer.strategy.root_device) if is_ours else LoaderSource(system, trainer, data)
+    if data is not None:
+        source.exits.callback(setattr, data, "trainer", None)
     if trainer.world_size == 1:  # The script may have a process group from an earlier run.
         source.exits.enter_context(collectives.local())
     return source

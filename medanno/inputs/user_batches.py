@@ -81,7 +81,8 @@ class UserBatch:
         label = self.label.cpu().reshape(len(self), -1)
         require(
             bool(((label == 0) | (label == 1)).all()),
-            "A target has other values than 0 and 1. It must be a multi-hot tensor: use `one_hot` on a class's number.",
+            "A target has other values than 0 and 1, and must be a multi-hot tensor. Use `one_hot` on a class's "
+            "number, and smooth labels in your own `loss`.",
         )
         return label
 

@@ -144,6 +144,7 @@ class ConceptSystem(System):
         scores = torch.from_numpy(np.stack(rows)).double().round(decimals=7).to(self.device)
         return f1_by_threshold(scores, self.multi_hot(batch.samples), self.gold_sizes(batch.samples))
 
+    @torch.compiler.disable
     def keep_outcomes(self, batch: ImageBatch) -> list[ConceptPrediction]:
         predictions, has_gold = super().keep_outcomes(batch), [bool(sample.concepts) for sample in batch.samples]
         if any(has_gold) and (curves := self.f1_curves(batch, predictions)) is not None:

@@ -8,8 +8,16 @@ import pytest
 import torch
 from PIL import Image
 from pytorch_lightning import LightningModule, seed_everything
+from pytorch_lightning.tuner import Tuner
 from torch import nn
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from torchvision.transforms import v2
 
 import medanno
@@ -100,11 +108,12 @@ def test_other_code_with_the_same_weights_has_its_own_vectors():
     torch.testing.assert_close(plain.bank, -negated.bank)
 
 
-def test_a_bank_leaves_out_what_the_training_sampler_does():
+@pytest.mark.parametrize("sampler", [SubsetRandomSampler, RandomSampler])
+def test_a_bank_leaves_out_what_the_training_sampler_does(sampler):
     class OneDataset(LabData):
         def train_dataloader(self):
-            both = ConcatDataset([Scans("valid", dict), Scans("train", dict)])
-            return DataLoader(both, 8, sampler=SubsetRandomSampler(range(SIZES["valid"], len(both))), drop_last=True)
+            both = ConcatDataset([Scans("train", dict), Scans("valid", dict)])
+            return DataLoader(both, 8, sampler=sampler(range(SIZES["train"])), drop_last=True)
 
     trainer_with().test(model := NeighbourConcepts(encoder=Net(), k=1), OneDataset(dict), verbose=False)
     assert model.bank_ids == sorted(f"train{row}" for row in range(SIZES["train"]))
@@ -254,8 +263,38 @@ def test_a_training_transform_is_drawn_in_each_epoch(finetune, data, encoder):
     model, images = Tagger(encoder=encoder, finetune=finetune, lr=0.03, patience=None), ImageData(root=data, train_transform=crop, batch_size=16)  # fmt: skip
     (trainer := trainer_with()).fit(model, images)
     (scores,) = trainer.test(model, images, verbose=False)
-    assert sizes == [(96, 96)] * 6 * len(rows_of(data / "train_concepts.csv"))
+    assert (set(sizes), len(sizes) // len(rows_of(data / "train_concepts.csv"))) == ({(96, 96)}, 6)
     assert scores["test_f1"] > scores["test_baseline_f1"]
+
+
+def test_own_floats_for_training_are_also_what_is_evaluated(data, encoder):
+    flipped, scores = v2.Compose([v2.RandomHorizontalFlip(), FLOATS]), []
+    for images in (ImageData(root=data, train_transform=FLOATS), ImageData(root=data, eval_transform=FLOATS)):
+        seed_everything(0, verbose=False)
+        trainer_with().fit(model := Tagger(encoder=encoder, lr=0.03), images)
+        scores.append((f1_of(model, images), model.has_own_transform))
+    assert scores[0] == (pytest.approx(scores[1][0]), True)
+    first, again = (next(iter(ImageData(root=data, train_transform=flipped).test_dataloader())) for _ in range(2))
+    assert (first["image"].shape[1:], torch.equal(first["image"], again["image"])) == ((3, 16, 16), True)
+
+
+def test_a_trainer_forgets_its_last_datamodule():
+    (trainer := trainer_with()).test(NeighbourConcepts(encoder=Net(), k=1), LabData(), verbose=False)
+    trainer.fit(model := tagger_of(), loader("train", lambda item: (item["image"], torch.tensor([0, 0, 1]))))
+    assert model.baseline.commonest == {"Cyst": 1}
+
+
+def test_image_data_follows_its_settings_and_its_folder(data, own_data, encoder, tmp_path):
+    model, images = Tagger(encoder=encoder), ImageData(root=data, batch_size=4)
+    trainer = trainer_with(max_epochs=1, default_root_dir=tmp_path)
+    assert Tuner(trainer).scale_batch_size(model, datamodule=images, max_trials=2) == images.batch_size > 2
+    trainer.fit(model, images)
+    images.root = str(own_data)
+    for name in ("first", "second"):
+        Image.new("L", (8, 8)).save(own_data / f"images/{name}.png")
+        (own_data / "test_concepts.csv").write_text(f"ID,CUIs\n{name},finding:mass\n")
+        trainer.test(model, images, verbose=False)
+        assert [outcome.sample.id for outcome in model.outcomes] == [name]
 
 
 def test_an_evaluation_transform_decides_the_bank_and_the_predictions(data, tmp_path):

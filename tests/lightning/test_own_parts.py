@@ -64,6 +64,50 @@ def test_an_own_network_trains_but_for_the_layers_that_the_user_froze():
     )
 
 
+def test_modules_that_share_a_network():
+    net = nn.Sequential(nn.Conv2d(3, 3, 1), Net())
+    fitted(frozen := tagger_of(encoder=net))
+    tagger_of(encoder=net, finetune=0.5)
+    tuned, before = tagger_of(encoder=net, finetune=1.0), copy.deepcopy(net)
+    trainer_with().test(NeighbourConcepts(encoder=net, k=1), LabData(), verbose=False)
+    fitted(tuned)
+    assert {torch.equal(*pair) for pair in zip(net.parameters(), before.parameters(), strict=True)} == {False}
+    with pytest.raises(medanno.InputError, match="have changed since"):
+        trainer_with().test(frozen, loader("test"))
+
+
+def test_a_fitted_tagger_trains_on_in_a_loop_of_the_users(data, encoder):
+    trainer_with(max_epochs=1).fit(model := Tagger(encoder=encoder, finetune=1.0), ImageData(root=data))
+    model.train()(IMAGES).sum().backward()
+    assert {weight.grad is None for weight in model.trained_encoder.parameters()} == {False}
+
+
+def test_a_given_vocabulary_is_never_replaced(tmp_path):
+    fitted(model := tagger_of(finetune=1.0)).save_checkpoint(tmp_path / "own.ckpt")
+    other = tagger_of(finetune=1.0, vocabulary=FINDINGS[::-1])
+    with pytest.raises(medanno.InputError, match="another order"):
+        trainer_with().test(other, loader("test"), ckpt_path=tmp_path / "own.ckpt")
+    with pytest.raises(medanno.InputError, match="another order"):
+        other.load_state_dict(model.state_dict())
+    other.load_state_dict({name: own for name, own in model.state_dict().items() if "head" not in name}, strict=False)
+    assert (other.vocabulary, torch.equal(other.encoder.conv.weight, model.encoder.conv.weight)) == (
+        FINDINGS[::-1],
+        True,
+    )
+
+
+@pytest.mark.slow
+def test_a_compiled_module_trains_and_is_scored():
+    fitted(model := torch.compile(tagger_of(), backend="eager"), max_epochs=2)
+    assert trainer_with().test(model, loader("test"), verbose=False)[0]["test_f1"] == 1
+
+
+def test_flags_take_no_objects_and_name_their_choices(cli):
+    assert "asymmetric" in cli("train --config concepts/tagger --model.loss dice --print_config", code=2).err
+    flags = " ".join(cli("train --config concepts/tagger --list_flags").out.split())
+    assert ("timm's asymmetric loss" in flags, "torch.nn" in flags) == (True, False)
+
+
 @pytest.mark.parametrize("finetune", [0.0, 1.0])
 def test_objects_are_given_again(finetune, tmp_path):
     model, path = (
