@@ -18,6 +18,7 @@ from medanno.formats.review.merging import GONE, KEPT, NEW_CANDIDATES, REPLACED,
 from medanno.formats.review.pairing import Pairing
 from medanno.formats.review.sheet import REMOVED, REWORDED, Sheet, read_sheet
 from medanno.formats.review.writing import SheetChanged, locked_sheet, sheet_to_extend, write_sheet
+from medanno.formats.text import stated_encoding
 from medanno.predictions import FormPrediction
 from medanno.progress import warn
 from medanno.retrieval.lookup import look_up_decided, look_up_in_store, put_preferred_first
@@ -47,7 +48,10 @@ class ReviewWriter(PredictionWriter):
         self.terminology, questions = data.concepts, data.splits[data.evaluated_split]
         self.positions = {question.id: position for position, question in enumerate(questions)}
         outcomes = sorted(module.outcomes, key=lambda outcome: self.positions[outcome.sample.id])
-        collectives.on_rank_zero(lambda: self._review([o.sample for o in outcomes], [o.prediction for o in outcomes]))
+        with stated_encoding(data.encoding):
+            collectives.on_rank_zero(
+                lambda: self._review([o.sample for o in outcomes], [o.prediction for o in outcomes])
+            )
 
     def _review(self, questions: Sequence[Question], predictions: Sequence[FormPrediction]) -> None:
         with locked_sheet(self.sheet):

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
+from functools import wraps
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import torch
 from pytorch_lightning import LightningDataModule
@@ -15,6 +16,21 @@ from medanno.arguments import check_arguments, is_object
 from medanno.batches import FITTING_SPLITS, NoTensors
 from medanno.datamodules.loaders import ResumingSampler, StatefulLoader
 from medanno.distributed import collectives, stopping
+from medanno.formats.text import stated_encoding
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def reads_text(method: Method) -> Method:
+    """Makes a DataModule's method read files in its `encoding`."""
+
+    @wraps(method)
+    def reading(self: "Data", *arguments: Any, **named: Any) -> Any:
+        with stated_encoding(self.encoding):
+            return method(self, *arguments, **named)
+
+    return cast(Method, reading)
+
 
 BATCHING = ("batch_size", "num_workers")
 
@@ -48,6 +64,8 @@ class Data(LightningDataModule):
 
     fast: bool = field(default=False, kw_only=True)
     """Embed in the reduced precision that the device runs best. These vectors are cached apart."""
+    encoding: str | None = field(default=None, kw_only=True)
+    """The encoding of the text files that are not Unicode, such as cp1250. Windows-1252 rarely needs it."""
 
     source_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that name files."""
@@ -90,6 +108,7 @@ class Data(LightningDataModule):
         if not self.keeps_samples:
             self.needs = self._read_for = self._cut_for = None
 
+    @reads_text
     def read_labels(self) -> None:
         """Unless that has been done for these settings."""
         needs = self.needs or Needs(self.default_task(), other_labels=True)
@@ -98,6 +117,7 @@ class Data(LightningDataModule):
                 self.read(needs.task, needs.other_labels)
             self._read_for = wanted
 
+    @reads_text
     def load(self, splits: Sequence[str], needs_inputs: bool = False) -> None:
         """Adds those to `self.splits`, unless they are there. With `needs_inputs`, images are checked and hashed."""
         if set(splits) != {"predict"}:

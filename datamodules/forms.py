@@ -11,7 +11,7 @@ from medanno.annotation.wordings import Wordings
 from medanno.batches import FITTING_SPLITS
 from medanno.cache.folder import cache_root, mark_in_use
 from medanno.cache.terminologies import Terminology, as_terminology_setting, open_terminology
-from medanno.datamodules.base import Data
+from medanno.datamodules.base import Data, reads_text
 from medanno.distributed import collectives
 from medanno.errors import InputError, require
 from medanno.formats.digests import content_digest
@@ -77,7 +77,7 @@ class FormData(Data):
     """Embed only the names that a cheap stand-in shortlists for the questions, in place of the whole terminology."""
 
     source_settings = ("root", "terminology", "questions", "gold", "known")
-    reading_settings = ("id_column", "options", "lazy")
+    reading_settings = ("encoding", "id_column", "options", "lazy")
     split_settings = ("terminology", *FILTERS, "fast", "concept_column", "name_column")
 
     def __post_init__(self) -> None:
@@ -118,6 +118,7 @@ class FormData(Data):
     def read(self, task: str, with_other_labels: bool = False) -> None:
         self._terminology_files()
 
+    @reads_text
     def read_inputs(self, paths: Sequence[Path]) -> list[str]:
         self._inputs = shown_questions(paths, *self.reading)
         self._has_inputs.pop("predict", None)
@@ -126,6 +127,7 @@ class FormData(Data):
     def samples_from(self, inputs: Sequence[Any]) -> list[Question]:
         return questions_from(inputs, language_tag(self.language or ""))
 
+    @reads_text
     def precedents(self) -> Precedents:
         """The decisions of `known`. Its files are read again when one has changed."""
         paths = [Path(name).expanduser() for name in as_list(self.known or [])]
@@ -149,6 +151,7 @@ class FormData(Data):
             self.precedents()  # A faulty file stops the run before long work.
         return chosen
 
+    @reads_text
     def signature(self, splits: Sequence[str]) -> str:
         return hashlib.sha256(repr([self.concepts.manifest, *map(self._questions, splits)]).encode()).hexdigest()
 
@@ -157,6 +160,7 @@ class FormData(Data):
         return {question.id: getattr(question, column.lower()) for question in samples}
 
     @cached_property
+    @reads_text
     def concepts(self) -> Terminology:
         lists = [tuple(as_list(setting)) for setting in (self.sources, self.term_languages, self.semantic_types)]
         filters = TerminologyFilters(
@@ -190,6 +194,7 @@ class FormData(Data):
             return [found]
         raise InputError("No terminology is named. Add --data.terminology FILE, or put terminology.tsv in --data.root.")
 
+    @reads_text
     def _file(self, kind: str, split: str) -> Path | None:
         if named := getattr(self, kind):
             return Path(named)

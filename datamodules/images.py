@@ -14,7 +14,7 @@ from medanno import migrations
 from medanno.arguments import PYTHON_ONLY
 from medanno.batches import FITTING_SPLITS, Batch, vocabulary_of
 from medanno.cache.memos import memoised
-from medanno.datamodules.base import Batching, Data
+from medanno.datamodules.base import Batching, Data, reads_text
 from medanno.datamodules.loaders import balanced_sampler, worker_count
 from medanno.datamodules.pixels import PixelDataset, as_tensor, fixed_draw
 from medanno.distributed import collectives
@@ -112,7 +112,15 @@ class ImageData(Data):
     """The same for all other images; and for training, if there is no `train_transform`."""
 
     source_settings = ("root", "images", *LABEL_FILES, "cases", "concept_names", "labels", "terminology")
-    reading_settings = ("id_column", "label_column", "split_column", "uncertain", "label_separator", "skip_missing")
+    reading_settings = (
+        "encoding",
+        "id_column",
+        "label_column",
+        "split_column",
+        "uncertain",
+        "label_separator",
+        "skip_missing",
+    )
     split_settings = (
         "resplit",
         "fractions",
@@ -238,6 +246,7 @@ class ImageData(Data):
             f"Add one, or name a label file with --data.labels FILE, or a flag such as --data.test_{task} FILE.",
         )
 
+    @reads_text
     def read_inputs(self, paths: Sequence[Path]) -> list[str]:
         self.failures = []
         faults = self.failures if self.skips_unreadable else None
@@ -305,9 +314,11 @@ class ImageData(Data):
         references = [sample.references for _, sample in samples if sample.references]
         return hashlib.sha256(repr(facts + references).encode()).hexdigest()
 
+    @reads_text
     def names_of_concepts(self) -> dict[str, str]:
         return self.folder.concept_names() if any(sample.concepts for sample in self.splits["train"]) else {}
 
+    @reads_text
     def column_values(self, column: str, samples: Sequence[ImageSample]) -> dict[str, str]:
         return self.folder.column_values(column, [sample.id for sample in samples])
 

@@ -24,6 +24,7 @@ from medanno.formats.review.known import holds_decisions
 from medanno.formats.review.sheet import require_no_sheet
 from medanno.formats.review.writing import require_sheet_name
 from medanno.formats.run_folder import new_file
+from medanno.formats.text import stated_encoding
 from medanno.lists import as_list
 
 READ_FILES = ("translator", "glossary")  # The model's settings that may name a table.
@@ -64,11 +65,12 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
     device = start_processes(request.trainer)
     collectives.on_rank_zero(partial(_claim_outputs, args, locks))
     data: Any = request.make_data() if isinstance(request, Stored) else request.read_data()
-    with collectives.barrier():
+    with collectives.barrier(), stated_encoding(data.encoding):
         ids, questions, failures = _read_inputs(args, data, request.system_class.task)
     writer = PredictionWriter(args.out, args.format, args.details, ids)
     if args.review:
-        collectives.on_rank_zero(lambda: bool(checked_review(args.review, data.concepts, questions)))
+        with stated_encoding(data.encoding):
+            collectives.on_rank_zero(lambda: bool(checked_review(args.review, data.concepts, questions)))
         writer = ReviewWriter(args.review, args.out, args.details)
     system = request.system if isinstance(request, Stored) else _built(request, data, tracking, device, args.out)
     data.load(["predict"], bool(system.all_encoders()))  # Unreadable images drop out before the loader is made.

@@ -19,6 +19,7 @@ from medanno.datamodules.forms import FormData
 from medanno.distributed import collectives
 from medanno.errors import require, some_of
 from medanno.formats.images.folder import ImageSample
+from medanno.formats.text import stated_encoding
 from medanno.inputs.images import ImageInputs, image_inputs
 from medanno.inputs.loaders import is_sized, padded_size, single_pass
 from medanno.inputs.questions import QuestionInputs
@@ -238,7 +239,8 @@ class DataSource(Source):
                 if name not in FITTING_SPLITS:
                     return part.question_inputs(samples, data, self.device)
                 require_named_services(self.system)
-                return QuestionInputs(encoders, samples, data, self.device)
+                with stated_encoding(data.encoding):
+                    return QuestionInputs(encoders, samples, data, self.device)
             if data.evaluation_transform and encoders and samples:
                 samples[:] = self._read(name, [data.pixel_loader(samples)], encoders)
                 return self._cached_inputs(encoders)

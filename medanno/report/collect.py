@@ -10,6 +10,7 @@ from medanno.datamodules.images import ImageData
 from medanno.distributed import collectives
 from medanno.errors import InputError
 from medanno.formats import run_folder
+from medanno.formats.text import stated_encoding
 from medanno.metrics.leaks import NEAR_COPY, Audit
 from medanno.metrics.sample_scores import answer_of, gold_of, score_samples, write_sample_scores
 from medanno.models.base import System
@@ -92,7 +93,8 @@ def _concept_names(system: System, data: Any) -> dict[str, str]:
     if not isinstance(system, ConceptSystem):
         return {}
     try:
-        names = data.folder.concept_names() if data else {}
+        with stated_encoding(data and data.encoding):
+            names = data.folder.concept_names() if data else {}
     except InputError as error:  # A checkpoint's scores need no names.
         warn(f"The report lacks some concepts' names. {error}")
         names = {}

@@ -23,6 +23,7 @@ from medanno.datamodules.base import Data
 from medanno.distributed import collectives
 from medanno.formats import run_folder
 from medanno.formats.digests import content_digest
+from medanno.formats.text import stated_encoding
 from medanno.inputs.services import require_named_services, services_in
 from medanno.inputs.sources import require_valid_split
 from medanno.models.base import System
@@ -185,7 +186,8 @@ def check_translators(system: System, data: Data, splits: Iterable[str], device:
     require_named_services(system)
     for encoder, split in product(system.all_encoders(), splits):
         if getattr(encoder, "translator", None):
-            encoder.texts(data.splits[split], device)
+            with stated_encoding(data.encoding):
+                encoder.texts(data.splits[split], device)
 
 
 def pretrained_parts(jobs: Iterable[Job]) -> Iterator[System]:

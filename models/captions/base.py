@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from medanno.formats.text import stated_encoding
 from medanno.metrics.captions import split_scores
 from medanno.models.base import System
 from medanno.models.images import Images, overlap_scores
@@ -21,9 +22,11 @@ class CaptionSystem(System):
         if not outcomes:
             return {}
         samples, predictions, baselines = zip(*outcomes, strict=True)
-        folder = getattr(getattr(self.source, "data", None), "folder", None)
+        data = getattr(self.source, "data", None)
+        folder = getattr(data, "folder", None)
         predicted, trivial = ([one.caption for one in system if one] for system in (predictions, baselines))
-        scores = split_scores(samples, predicted, trivial, folder.terms() if folder else ())
+        with stated_encoding(getattr(data, "encoding", None)):
+            scores = split_scores(samples, predicted, trivial, folder.terms() if folder else ())
         return scores | overlap_scores(self, samples)
 
 

@@ -17,6 +17,7 @@ from medanno.errors import require
 from medanno.formats.forms import Question
 from medanno.formats.forms.annotations import Annotation
 from medanno.formats.review.precedents import Precedents
+from medanno.formats.text import stated_encoding
 from medanno.inputs.questions import QuestionInputs
 from medanno.inputs.services import require_named_services
 from medanno.metrics.forms import RESULT_SIZES, concepts_per_question, pair_scores, resampling_groups
@@ -95,7 +96,8 @@ class Annotator(System):
                 )
             self._memory = self._last_memory[1]
             self._memory.meet(questions, partial(self.embedded, device, data.fast, stores))
-        return QuestionInputs(self.all_encoders(), questions, data, device, stores)
+        with stated_encoding(data.encoding):
+            return QuestionInputs(self.all_encoders(), questions, data, device, stores)
 
     def embedded(self, device: torch.device, fast: bool, stores: bool, texts: Sequence[str]) -> list[np.ndarray]:
         """Each of its encoders' vectors of those texts, as of questions."""

@@ -6,10 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from pytorch_lightning import Trainer
 
+from medanno.datamodules import ImageData
 from medanno.errors import InputError
 from medanno.formats.forms.folder import shown_questions
 from medanno.formats.text import decode, stated_encoding
+from medanno.models import ConstantCaption
+from tests.support import rows_of
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 
@@ -123,3 +127,35 @@ def test_check_score_and_export_take_the_encoding(cli, tmp_path, monkeypatch):
         assert "--encoding" in cli(line, code=2).err
     assert cli(f"{score} --encoding cp1251").json["bleu"] == pytest.approx(1)
     assert cli("check codes.csv --json --encoding cp1251").json["pairs"] == 1
+
+
+def test_a_recipes_encoding_reaches_the_form_the_terminology_the_translations_and_the_sheet(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("form.csv").write_text("question_id,text\nq1,Головная боль\n", "cp1251")
+    Path("terms.csv").write_text("concept_id,name\nX:1,Headache\nX:1,Боль в голове\n", "cp1251")
+    Path("english.csv").write_text("text,translation\nГоловная боль,Headache\n", "cp1251")
+    line = "predict --config forms/annomap --data.terminology terms.csv --model.translator english.csv"
+    rest = "form.csv --out run.csv --review sheet.csv --overwrite"
+    assert "--data.encoding" in cli(f"{line} {rest}", code=2).err
+    Path("recipe.yaml").write_text(cli(f"{line} --data.encoding cp1251 --out run.csv --print_config").out)
+    for start in (f"{line} --data.encoding cp1251", "predict --config recipe.yaml"):
+        cli(f"{start} {rest}")
+        assert [(row["question"], row["concept_id"]) for row in rows_of(Path("run.csv"))] == [("Головная боль", "X:1")]
+        Path("sheet.csv").write_text(Path("sheet.csv").read_text("utf-8-sig"), "cp1251")  # As Excel saves it.
+
+
+def test_a_datamodule_reads_the_tables_of_images_in_its_encoding(own_data):
+    for path in own_data.glob("*_captions.csv"):
+        rows = "".join(f"{row['ID']},Отек легких с двух сторон\n" for row in rows_of(path))
+        path.write_text(f"ID,Caption\n{rows}", "cp1251")
+    for path in own_data.glob("*_concepts*.csv"):
+        path.unlink()
+    assert (
+        ImageData(root=str(own_data), encoding="cp1251").given_splits()["test"][0].caption
+        == "Отек легких с двух сторон"
+    )
+    with pytest.raises(InputError, match="argument `encoding`"):
+        ImageData(root=str(own_data)).given_splits()
+    trainer = Trainer(logger=False, enable_checkpointing=False, enable_progress_bar=False, accelerator="cpu")
+    model, data = ConstantCaption(), ImageData(root=str(own_data), encoding="cp1251")
+    assert trainer.test(model, datamodule=data, verbose=False)[0]["test_bleu"] == pytest.approx(1)
