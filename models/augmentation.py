@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from medanno.batches import Batch
 from medanno.errors import require
 from medanno.lists import as_list
 from medanno.models.images import ImageBatch
@@ -40,14 +41,18 @@ class EncoderFinetuning(Finetuning):
         for name, is_given in (flags | {"layer_decay": self.layer_decay != 1}).items():
             require(not is_given, f"--model.{name} needs an encoder that trains. Add --model.finetune 1.")
 
-    def pixels(self, batch: ImageBatch) -> Tensor:
-        """What the encoder that trains is to see."""
-        pixels = batch.inputs[self.encoders[0].key]
-        return (
-            augmented(pixels, as_list(self.augment), self.seeds(batch))
-            if self.training and self.augment != []
-            else pixels
-        )
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        if isinstance(batch, Batch):  # In place, so that a subclass's own step gets it too.
+            batch.inputs = self._augmented_inputs(batch)
+
+    def batch_of(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> ImageBatch:
+        own = super().batch_of(batch, batch_index, dataloader_idx)
+        return replace(own, inputs=self._augmented_inputs(own)) if self.training and own is not batch else own
+
+    def _augmented_inputs(self, batch: ImageBatch) -> dict[str, Tensor]:
+        key, steps = self.encoders[0].key, as_list(self.augment)
+        return batch.inputs | ({key: augmented(batch.inputs[key], steps, self.seeds(batch))} if steps else {})
 
     def seeds(self, batch: ImageBatch) -> list[str]:
         return [f"{self.seed} {self.current_epoch} {id_}" for id_ in batch.ids]

@@ -74,7 +74,7 @@ class SupCon(EncoderFinetuning, EncoderSystem, OneEncoder, ConceptSystem):
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
         batch, encoder = self.batch_of(batch, batch_index), self.encoders[0]
         with torch.autocast(self.device.type, enabled=False):
-            pixels = views(given := self.pixels(batch), self.seeds(batch), self.max_rotation, self.blur)
+            pixels = views(given := batch.inputs[encoder.key], self.seeds(batch), self.max_rotation, self.blur)
             pixels = pixels if given.is_floating_point() else encoder.preprocessing.normalise(pixels)
         projections = self.project(encoder(pixels)).float()
         with torch.autocast(self.device.type, enabled=False):

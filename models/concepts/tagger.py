@@ -136,8 +136,6 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     def vectors(self, batch: ImageBatch | Tensor) -> Tensor:
         if isinstance(batch, Tensor):
             return self._joined([encoder.beside(batch)(batch) for encoder in self.encoders])
-        if not self.encoders[0].frozen:
-            return self.pool(self.encoders[0](self.pixels(batch)))
         return self._joined([encoder.vectors(batch) for encoder in self.encoders])
 
     def forward(self, batch: ImageBatch | Tensor) -> Tensor:
