@@ -55,6 +55,7 @@ class Members:
         self._signatures: dict[str, tuple[str, str]] = {}
         self._last_data: tuple[str, Data] | None = None
         self._folders: dict[Path, Path] = {}
+        self._keys: dict[tuple[str, bool], str] = {}
 
     def folder_of(self, job: Job) -> Path:
         """A folder under an earlier key serves if it was made from these images."""
@@ -71,6 +72,11 @@ class Members:
 
         `as_before` gives the earlier key, of `migrations.signature_by_size`.
         """
+        if (asked := (repr(job), as_before)) not in self._keys:  # A table asks for each member's key many times.
+            self._keys[asked] = self._key(job, as_before)
+        return self._keys[asked]
+
+    def _key(self, job: Job, as_before: bool) -> str:
         key = partial(self.key, as_before=as_before)
         where = (*job.data_class.source_settings, *job.data_class.split_settings, "num_workers")
         ignored = HARDWARE if as_before else (*HARDWARE, *REPORTING)
