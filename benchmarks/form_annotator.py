@@ -1,12 +1,12 @@
 """Measures forms/best on a folder of questions and gold, step by step and under the conditions of real studies.
 
-    python benchmarks/form_annotator.py steps DIR --language de     # what each step adds
-    python benchmarks/form_annotator.py context DIR --language de   # on other forms than whole instruments
-    python benchmarks/form_annotator.py unmatched DIR --language de # with some gold taken out of the terminology
+    python benchmarks/form_annotator.py steps DIR@de                # what each step adds
+    python benchmarks/form_annotator.py context DIR@de              # on other forms than whole instruments
+    python benchmarks/form_annotator.py unmatched DIR@de            # with some gold taken out of the terminology
     python benchmarks/form_annotator.py lazy DIR                    # each form alone, with and without an index
     python benchmarks/form_annotator.py calibrate DIR…              # the default confidence_weights, from dev
 
-Several measures may be named at once, as in steps,context.
+Several measures may be named at once, as in steps,context. All but steps are of forms/best, or of `--system fast`.
 """
 
 import argparse
@@ -14,18 +14,21 @@ import random
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import yaml
 
-from medanno.annotation.calibrations import LABSE, RELEASE_0_1
-from medanno.annotation.confidence import fit_weights
+from medanno.annotation import reading
+from medanno.annotation.calibrations import FAST, TWO_ENCODERS
+from medanno.annotation.confidence import fit_confidence
 from medanno.batches import Split
 from medanno.cli.process import keep_freed_memory, quiet_libraries
 from medanno.datamodules.forms import FormData
@@ -37,6 +40,7 @@ from medanno.metrics.forms import pair_scores, resampling_groups
 from medanno.models.forms.contextual import ContextualAnnotator
 from medanno.models.forms.sbert import PAPER_MODELS, SentenceAnnotator
 from medanno.predictions import FormPrediction
+from medanno.translators.glossary import built_in_entries, small_words
 
 M1 = PAPER_MODELS["M1"]
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -57,18 +61,27 @@ def paper(name: str) -> SentenceAnnotator:
 def best(**settings: Any) -> ContextualAnnotator:
     system = ContextualAnnotator(**settings)
     system.encoders = [encoder(name, 1 + system.drop_tags) for name in system.encoder]
+    system.create_layers()
     return system
 
 
 STEPS = {
     "m1": lambda: paper(M1),
-    "release-0.1": lambda: best(**RELEASE_0_1, drop_tags=False),
-    "labse": lambda: best(encoder=[LABSE], spelling=0, section=0, context=0),
-    "two-encoders": lambda: best(spelling=0, section=0, context=0),
-    "spelling": lambda: best(section=0, context=0),
-    "section": lambda: best(context=0),
+    "question": lambda: best(**TWO_ENCODERS, glossary="none", structure=False, context=0),
+    "reading": lambda: best(structure=False, context=0),
+    "structure": lambda: best(context=0),
     "best": best,
+    "no-ding": lambda: best(glossary=[]),
+    "no-built-in": best,
+    "fast": lambda: best(**FAST),
 }
+
+
+@contextmanager
+def small_words_only() -> Iterator[None]:
+    """Leaves the built-in glossary only its articles and prepositions."""
+    with patch.object(reading, "built_in_entries", lambda: {key: built_in_entries()[key] for key in small_words()}):
+        yield
 
 
 def embedded(system: Any, questions: Sequence[Question], data: FormData) -> Split[Question]:
@@ -116,21 +129,30 @@ def regrouped(questions: Sequence[Question]) -> Iterator[tuple[str, list[Questio
         yield name, [replace(question, form=str(number)) for number, form in enumerate(forms) for question in form]
 
 
-def measure_unmatched(questions: Sequence[Question], data: FormData) -> None:
+def without_quarters(questions: Sequence[Question], data: FormData) -> Iterator[tuple[list[Question], FormData]]:
+    """Four times the questions, each time with a terminology that lacks another quarter of their gold."""
     answers = sorted({question.gold or () for question in questions})
-    removed = {concept for gold in random.Random(1).sample(answers, len(answers) // 4) for concept in gold}
-    questions = [replace(q, gold=tuple(c for c in q.gold or () if c not in removed)) for q in questions]
-    with tempfile.TemporaryDirectory() as folder:
-        names = [name for _, name in data.concepts.all_names() if name.concept_id not in removed]
-        write_table(path := Path(folder, "terminology.csv"), names[0]._fields, names)
-        predictions = predict(best(), questions, FormData(terminology=str(path), fast=data.fast, lazy=data.lazy))
-    has_none, says_none = np.array(
-        [(not q.gold, not p.concepts) for q, p in zip(questions, predictions, strict=True)]
-    ).T
-    show("a quarter of gold out", questions, predictions)
-    print(f"no match: {says_none[has_none].mean():.3f} of {has_none.sum()} questions without a concept, ", end="")
-    print(f"{says_none[~has_none].mean():.3f} of {(~has_none).sum()} with one")
-    show_calibration(questions, predictions)
+    random.Random(1).shuffle(answers)
+    for fold in range(4):
+        removed = {concept for gold in answers[fold::4] for concept in gold}
+        with tempfile.TemporaryDirectory() as folder:
+            names = [name for _, name in data.concepts.all_names() if name.concept_id not in removed]
+            write_table(path := Path(folder, "terminology.csv"), names[0]._fields, names)
+            left = [replace(q, gold=tuple(c for c in q.gold or () if c not in removed)) for q in questions]
+            yield left, FormData(terminology=str(path), fast=data.fast, lazy=data.lazy)
+
+
+def measure_unmatched(system: Any, questions: Sequence[Question], data: FormData) -> None:
+    asked, predictions = [], []
+    for left, rest in without_quarters(questions, data):
+        asked += left
+        predictions += predict(system, left, rest)
+    has_none = np.array([not question.gold for question in asked])
+    answers_given = np.array(["unsure" if p.is_unsure else "match" if p.concepts else "no match" for p in predictions])
+    for answer in np.unique(answers_given):
+        held = has_none[answers_given == answer]
+        print(f"{answer}: {len(held)} of {len(asked)} answers, and {held.mean():.3f} of them have no concept")
+    show_calibration(asked, predictions)
 
 
 def show_calibration(questions: Sequence[Question], predictions: Sequence[FormPrediction]) -> None:
@@ -143,36 +165,40 @@ def show_calibration(questions: Sequence[Question], predictions: Sequence[FormPr
     print()
 
 
-def calibrate(roots: Sequence[str], **options: Any) -> None:
-    """Each folder counts equally."""
-    system = best(calibrate=True).to(DEVICE)
-    folders = [FormData(root=root, **options) for root in roots]
-    rows = [system.calibration_rows(embedded(system, questions_of(data, "dev"), data)) for data in folders]
-    counts = np.hstack([np.full(len(right), 1000 / right.sum()) for _, right in rows])
-    weights = fit_weights(np.vstack([features for features, _ in rows]), np.hstack([r for _, r in rows]), counts)
-    print(yaml.safe_dump({"confidence_weights": weights}, sort_keys=False))
+def calibration_examples(system: Any, data: FormData) -> list[Any]:
+    """The gold is really taken out, since the terminology has a say in the reading."""
+    splits = (embedded(system, *pair) for pair in without_quarters(questions_of(data, "dev"), data))
+    return [example for split in splits for example in system.to(DEVICE).calibration_examples(split, takes_out=False)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", type=lambda text: text.split(","))
-    parser.add_argument("roots", nargs="+", metavar="DIR")
+    parser.add_argument("roots", nargs="+", metavar="DIR", help="DIR@de takes the questions of one language")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--language")
     parser.add_argument("--fast", action="store_true", help="embed as with --data.fast true")
     parser.add_argument("--lazy", action="store_true", help="embed as with --data.lazy true")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--system", choices=STEPS, default="best")
     args = parser.parse_args(argv)
+    system = STEPS[args.system]
     if unknown := set(args.measures) - {"steps", "context", "unmatched", "lazy", "calibrate"}:
         parser.error(f"no such measure: {', '.join(unknown)}")
+    folders = [
+        FormData(root=root, language=language or None, fast=args.fast, lazy=args.lazy)
+        for root, _, language in (named.partition("@") for named in args.roots)
+    ]
     if "calibrate" in args.measures:
-        return calibrate(args.roots, fast=args.fast, lazy=args.lazy)
-    for root in args.roots:
-        data = FormData(root=root, language=args.language, fast=args.fast, lazy=args.lazy)
+        weights = fit_confidence(
+            *(calibration_examples(system(), data) for data in folders), threshold=system().threshold
+        )
+        return print(yaml.safe_dump({"confidence_weights": weights}, sort_keys=False))
+    for data in folders:
         forms = forms_of(questions := questions_of(data, args.split))
-        print(f"{root}, {args.split}: {len(questions)} questions")
+        print(f"{data.root}, {args.split}: {len(questions)} questions")
         for step in args.steps if "steps" in args.measures else ():
-            show(step, questions, predictions := predict(STEPS[step](), questions, data))
+            with small_words_only() if step == "no-built-in" else nullcontext():
+                show(step, questions, predictions := predict(STEPS[step](), questions, data))
             if step == "best":
                 show_calibration(questions, predictions)
         if "lazy" in args.measures:
@@ -182,13 +208,13 @@ def main(argv: Sequence[str] | None = None) -> None:
                 for at in range(0, len(form), LAZY_FORM)
             ]
             for data.lazy in (False, True):
-                predictions = [one for part in parts for one in predict(best(), part, data)]
+                predictions = [one for part in parts for one in predict(system(), part, data)]
                 show(f"form by form, lazy {data.lazy}", questions, predictions)
             data.lazy = args.lazy
         for name, others in regrouped(questions) if "context" in args.measures else ():
-            show(name, questions, predict(best(), others, data))
+            show(name, questions, predict(system(), others, data))
         if "unmatched" in args.measures:
-            measure_unmatched(questions, data)
+            measure_unmatched(system(), questions, data)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ class Predictor:
         """An annotator's best concepts for a term, or those with that id."""
         require(self.system.task == "forms", f"{self._path}: is for images. `search` needs an annotator of forms.")
         with self._turn():
-            return search_terminology(text, count, self._data, lambda: self.system)
+            return search_terminology(text, count, self._data, lambda: self.system)[0]
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
         """One typed prediction for each input, in their order.

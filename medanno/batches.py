@@ -67,7 +67,8 @@ class FormBatch(Batch[Question]):
     By an encoder's key: `texts` are the questions as it reads them, `indexes` its vectors of the terminology.
 
     The index of an encoder that cleans has the rows of `wordings_of` it. `with_whole_forms` gives a batch that has all
-    the questions of this one's forms, form by form, and their numbers in `form_sizes`.
+    the questions of this one's forms, form by form, and their numbers in `form_sizes`. Encoders that clean give each
+    question a `Reading`, and `query_vectors` has, by their keys, the vectors of its queries.
     """
 
     texts: dict[str, list[str]]
@@ -76,6 +77,8 @@ class FormBatch(Batch[Question]):
     wordings: Any = None
     with_whole_forms: Any = None
     form_sizes: Sequence[int] = ()
+    readings: Sequence[Any] = ()
+    query_vectors: Mapping[str, Any] = field(default_factory=dict)
 
     def wordings_of(self, encoder: Any) -> Any:
         return self.wordings[encoder.cleans]

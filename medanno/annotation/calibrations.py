@@ -1,12 +1,50 @@
 """The confidence's weights for the encoders that they were fitted for, by `benchmarks/form_annotator.py calibrate`."""
 
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 LABSE = "sentence-transformers/LaBSE"
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
 
 CURRENT: dict[str, Any] = {
+    "encoder": [LABSE, MPNET, ENGLISH],
+    "encoder_weights": [3.0, 2.0, 3.0],
+    "reading_weights": [0.5, 0.5, 1.0],
+    "spelling": 0.2,
+    "section": 0.2,
+    "structure": True,
+    "confidence_weights": {
+        "best_bias": -1.961,
+        "best_cosine": 5.619,
+        "best_odds": 0.343,
+        "best_bonus": 0.548,
+        "best_is_twin": 0.587,
+        "best_twins": -1.474,
+        "other_bias": -3.341,
+        "other_cosine": 1.892,
+        "other_odds": 0.356,
+        "other_gap": 3.411,
+        "other_likeness": -0.766,
+        "other_near_copy": 3.063,
+        "other_best_cosine": 2.222,
+        "other_best_odds": -0.134,
+        "best_spelling": -2.865,
+        "best_lowest": -4.49,
+        "best_rivalry": -9.157,
+        "best_lead": 2.933,
+        "other_spelling": -2.995,
+        "other_lowest": -3.793,
+        "other_rivalry": -0.435,
+        "other_lead": 10.113,
+    },
+}
+FAST: dict[str, Any] = yaml.safe_load((Path(__file__).parents[1] / "recipes/forms/fast.yaml").read_bytes())["model"]
+# Those of earlier releases, which their checkpoints have.
+TWO_ENCODERS: dict[str, Any] = {
     "encoder": [LABSE, MPNET],
     "encoder_weights": [3.0, 2.0],
     "spelling": 0.35,
@@ -58,3 +96,4 @@ RELEASE_0_1: dict[str, Any] = {
         "other_best_odds": 0.271,
     },
 }
+CALIBRATIONS = (CURRENT, FAST, TWO_ENCODERS, RELEASE_0_1)

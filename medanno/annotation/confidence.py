@@ -1,4 +1,4 @@
-"""The chance that a candidate is right, by logistic regression, and the result size that follows from it."""
+"""The probability that a candidate is right, and that no concept fits at all, by logistic regression."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ from scipy.special import expit, logit, softmax
 
 from medanno.annotation.cleanup import wording_key
 from medanno.annotation.context import ABSTENTION, TEMPERATURE
+from medanno.annotation.reading import Query
 from medanno.annotation.shortlist import Shortlist, Weights, mean_cosines
+from medanno.annotation.vocabulary import stems
 from medanno.annotation.wordings import Wordings
 from medanno.errors import require
 
@@ -17,26 +19,34 @@ from medanno.errors import require
 BEST_FEATURES = ("bias", "cosine", "odds", "bonus", "is_twin", "twins")
 OTHER_FEATURES = ("bias", "cosine", "odds", "gap", "likeness", "near_copy", "best_cosine", "best_odds")
 NEEDED_FEATURES = (*(f"best_{name}" for name in BEST_FEATURES), *(f"other_{name}" for name in OTHER_FEATURES))
-FEATURES = (
-    *NEEDED_FEATURES,
-    *(f"{side}_{name}" for side in ("best", "other") for name in ("spelling", "lowest", "rivalry", "lead")),
-)
+CUES = ("spelling", "lowest", "rivalry", "asked", "named", "lead")
+FEATURES = (*NEEDED_FEATURES, *(f"{side}_{name}" for side in ("best", "other") for name in CUES))
+WORD_FEATURES = ("most_asked", "words", "unused", "untranslated")
+NONE_FEATURES = tuple(f"none_{name}" for name in ("bias", "cosine", "odds", "bonus", *CUES, *WORD_FEATURES))
 NEAR_COPY = 0.8
 MAX_TWINS, CROWD = 12, 10
+NO_MATCH = 0.7  # The probability that no concept fits, from which a question has no match and is not just unsure.
+PLAIN_CONFIDENCE = 0.2
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """A question's shortlist, with each concept's score in context and its features, (concepts, FEATURES)."""
+    """A question's shortlist, with each concept's score in context and its features, (concepts, FEATURES).
+
+    `is_plain` marks the concepts that lack the question's negation or family history.
+    """
 
     shortlist: Shortlist
     scores: np.ndarray
     has_best_wording: np.ndarray
     features: np.ndarray
+    none_features: np.ndarray
+    is_plain: np.ndarray
 
     def ranked(self, weights: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
         """Positions in the shortlist, best first, and their confidences. None is above the best score's."""
         confidences = expit(self.features @ [weights.get(name, 0) for name in FEATURES])
+        confidences[self.is_plain] = confidences[self.is_plain].clip(max=PLAIN_CONFIDENCE)
         confidences = np.minimum(confidences, confidences[self.scores.argmax()])
         confidences[~self.has_best_wording] = confidences[~self.has_best_wording].clip(
             max=confidences[self.has_best_wording].min()
@@ -47,8 +57,14 @@ class Candidates:
 
     def result_size(self, confidences: np.ndarray, threshold: float) -> int:
         """None, or all that have the best wording and any others above the threshold. `confidences` are ranked."""
-        above = int((confidences >= threshold).sum())
+        above = int((confidences >= threshold).sum()) * (not self.is_plain[self.scores.argmax()])
         return above and max(above, int(self.has_best_wording.sum()))
+
+    def may_have_concept(self, weights: Mapping[str, float]) -> bool:
+        """Of a question whose result size is 0. Weights without NONE_FEATURES say that it has none."""
+        if NONE_FEATURES[0] not in weights:
+            return False
+        return bool(expit(self.none_features @ [weights.get(name, 0) for name in NONE_FEATURES]) < NO_MATCH)
 
 
 def describe(
@@ -81,7 +97,7 @@ def describe(
     of_best += [np.log(has_best_wording.sum()) * ones]
     of_other = [ones, shortlist.cosines, odds, scores - scores[best], likeness, np.maximum(likeness - NEAR_COPY, 0)]
     of_other += [shortlist.cosines[best] * ones, odds[best] * ones]
-    known = shortlist.spellings, shortlist.lowest, rivalry
+    known = shortlist.spellings, shortlist.lowest, rivalry, shortlist.asked, shortlist.named
     cues = np.array([0 * ones if held is None else held for held in known])
     # Over the tenth answer: a concept that is there stands out from the crowd, whatever the terminology's size.
     ranked = np.sort(tops[np.isfinite(tops)])
@@ -89,10 +105,44 @@ def describe(
     sides: list[Any] = [(of_best, has_best_wording), (of_other, ~has_best_wording)]
     sides += [(cues[:, best, None] * ones, has_best_wording), (cues, ~has_best_wording)]
     features = np.vstack([np.array(values) * is_side for values, is_side in sides]).T
-    return Candidates(shortlist, scores, has_best_wording, features)
+    of_none = [1, shortlist.cosines[best], odds[best], bonuses[best], *cues[:, best], cues[CUES.index("asked")].max()]
+    of_none += _word_features(None if shortlist.queries is None else shortlist.queries[best], wordings)
+    is_plain = np.zeros(len(scores), bool) if shortlist.is_plain is None else shortlist.is_plain
+    return Candidates(shortlist, scores, has_best_wording, features, np.array(of_none), is_plain)
 
 
-def fit_weights(features: np.ndarray, is_right: np.ndarray, counts: np.ndarray | None = None) -> dict[str, float]:
+def _word_features(query: Query | None, wordings: Wordings) -> list[float]:
+    """The reading's length, and its shares of words that no name has: translated ones, and those left as they were.
+
+    The first share speaks for a missing concept. The second may only mean that the reading has failed.
+    """
+    if not (query and query.words and (own := stems(query.english))):
+        return [0, 0, 0]
+    unused = wordings.vocabulary.unused(own)
+    kept = len(unused & stems(query.text))
+    return [np.log1p(len(own)), (len(unused) - kept) / len(own), kept / len(own)]
+
+
+def fit_confidence(*data_sets: Sequence[tuple[Candidates, np.ndarray]], threshold: float) -> dict[str, float]:
+    """From questions' candidates, each with which of them are gold. The data sets count equally.
+
+    Whether no concept fits is fitted on the questions that it is asked of: those with no candidate at the threshold.
+    """
+    rows = [(own, is_right, 1000 / len(examples)) for examples in data_sets for own, is_right in examples]
+    candidates, is_right, counts = zip(*rows, strict=True)
+    features, sizes = np.vstack([own.features for own in candidates]), list(map(len, is_right))
+    weights = fit_weights(features, np.hstack(is_right), np.repeat(counts, sizes))
+    is_open = np.array([own.ranked(weights)[1][0] < threshold for own in candidates])
+    has_none = np.array([not own.any() for own in is_right])[is_open]
+    if not 0 < has_none.sum() < len(has_none):
+        return weights | dict.fromkeys(NONE_FEATURES, 0.0)
+    features = np.array([own.none_features for own in candidates])[is_open]
+    return weights | fit_weights(features, has_none, np.array(counts)[is_open], NONE_FEATURES)
+
+
+def fit_weights(
+    features: np.ndarray, is_right: np.ndarray, counts: np.ndarray | None = None, names: Sequence[str] = FEATURES
+) -> dict[str, float]:
     """`counts` weigh the rows."""
     from sklearn.linear_model import LogisticRegression
 
@@ -100,4 +150,4 @@ def fit_weights(features: np.ndarray, is_right: np.ndarray, counts: np.ndarray |
     scale = np.sqrt((features**2).sum(0) / np.maximum((features != 0).sum(0), 1)) + 1e-9
     model = LogisticRegression(C=30, fit_intercept=False, solver="newton-cholesky")
     weights = model.fit(features / scale, is_right, counts).coef_[0] / scale
-    return {name: round(float(weight), 3) for name, weight in zip(FEATURES, weights, strict=True)}
+    return {name: round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}

@@ -36,11 +36,12 @@ def partial_indexes(
         return {encoder.key: PartialBank(rows, encoder.embed_names(texts, device, fast)) for encoder in encoders}
 
     def shortlisted() -> np.ndarray:
-        found = [_by_stand_in(names.texts, e, sample[e.key], questions.embeddings[e.key]) for e in encoders]
+        found = [_by_stand_in(names.texts, e, sample[e.key], questions.searched_vectors(e.key), each) for e in encoders]
         if isinstance(names, Wordings):
-            found += [names.spelling.nearest(text, BY_SPELLING)[0] for text in questions.texts[encoders[0].key]]
+            found += [names.spelling.nearest(query.text, BY_SPELLING)[0] for query in questions.queries]
         return np.unique(np.concatenate([sample[encoders[0].key].rows, *found]))
 
+    each = min(BY_STAND_IN, 2 * BY_STAND_IN // len(encoders))  # Further encoders share the room of two.
     sample = embedded(np.arange(0, len(names.texts), max(1, len(names.texts) // FITTED_NAMES)))
     banks = embedded(rows := collectives.on_rank_zero(shortlisted))
     if not isinstance(names, Wordings):
@@ -50,7 +51,9 @@ def partial_indexes(
     return embedded(np.union1d(rows, names.in_groups(groups)))
 
 
-def _by_stand_in(texts: Strings, encoder: QuestionEncoder, sample: PartialBank, queries: Tensor) -> np.ndarray:
+def _by_stand_in(
+    texts: Strings, encoder: QuestionEncoder, sample: PartialBank, queries: Tensor, count: int
+) -> np.ndarray:
     def features(some: Sequence[str]) -> Tensor:
         return pad(normalize(encoder.sentences.token_means(some)), (0, 1), value=1)
 
@@ -60,9 +63,9 @@ def _by_stand_in(texts: Strings, encoder: QuestionEncoder, sample: PartialBank, 
     cosines, rows, remaining = queries[:, :0], queries[:, :0].long(), iter(texts)
     for start in progress(range(0, len(texts), BLOCK), f"Shortlisting names for {encoder.name}", "block"):
         new = normalize(queries) @ normalize(features(list(islice(remaining, BLOCK))) @ mapping).T
-        best = new.topk(min(BY_STAND_IN, new.shape[1]))
+        best = new.topk(min(count, new.shape[1]))
         cosines, rows = torch.cat([cosines, best.values], 1), torch.cat([rows, best.indices + start], 1)
-        cosines, kept = cosines.topk(min(BY_STAND_IN, cosines.shape[1]))
+        cosines, kept = cosines.topk(min(count, cosines.shape[1]))
         rows = rows.gather(1, kept)
     return rows.flatten().numpy()
 

@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 from medanno.annotation.cleanup import SEMANTIC_TAG, clean_name, find_acronyms, without_loinc_axes
 from medanno.annotation.prefixes import Prefixes
 from medanno.annotation.spelling import SpellingIndex
+from medanno.annotation.vocabulary import Vocabulary, words_by_stem
 from medanno.cache.arrays import DAMAGE, Strings, mapped, mapped_offsets, save_array
 from medanno.cache.memos import memoised
 from medanno.cache.spools import sorted_on_disk, string_spool
@@ -82,6 +83,11 @@ class Wordings:
     @cached_property
     def spelling(self) -> SpellingIndex:
         return SpellingIndex(self.texts, self.file)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        inputs = (self.terminology.manifest, self.file_prefix) if len(self.texts) > 100_000 else None
+        return Vocabulary(memoised("vocabularies", inputs, lambda: words_by_stem(self.texts)), len(self.texts))
 
     def name(self, wording: int, concept: int) -> Name:
         """As the terminology has it."""

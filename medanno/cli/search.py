@@ -44,10 +44,12 @@ def run(args: argparse.Namespace) -> None:
         (system := request.system if is_stored else request.bare_system()).build_from(data, device)
         return system.to(device)
 
-    annotations = search_terminology(text, args.count, data, annotator)
+    annotations, reading = search_terminology(text, args.count, data, annotator)
     if args.json:
-        print(json.dumps([annotation._asdict() for annotation in annotations], indent=2, ensure_ascii=False))
+        print(json.dumps([own._asdict() | {"reading": reading} for own in annotations], indent=2, ensure_ascii=False))
         return
+    if reading:
+        print(f"English reading: {reading}")
     width = max((len(annotation.concept_id) for annotation in annotations), default=0)
     lines = (f"{'' if a.score is None else f'{a.score:.2f}':>5}  {a.concept_id:{width}}  {a.name}" for a in annotations)
     print("\n".join(lines) or "No concept matches.")

@@ -22,7 +22,7 @@ from medanno.models.systems import system_class
 
 HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "plugins", "enable_progress_bar")
 """Trainer settings that say where a job runs, not what it learns."""
-MEMBER_FLAGS = ("encoder", "image_size", "language_model", "translator", "pooling")
+MEMBER_FLAGS = ("encoder", "image_size", "language_model", "translator", "chat_model", "pooling")
 """The `--model.*` flags that reach every member which has that setting."""
 
 

@@ -8,7 +8,7 @@ from medanno.checkpoint import FILE_NAME
 from medanno.config.recipes import map_setting
 from medanno.hub import split_weights_file
 
-MODEL_SETTINGS = ("encoder", "language_model", "summariser", "translator")
+MODEL_SETTINGS = ("encoder", "language_model", "summariser", "translator", "glossary")
 CONFIGS = ("config.json", "modules.json", "open_clip_config.json")
 
 

@@ -15,6 +15,7 @@ from medanno.errors import require
 from medanno.formats.forms import Question
 from medanno.progress import warn
 from medanno.translators import load_translator
+from medanno.translators.chat import Chat, Rewrite
 
 
 class QuestionEncoder:
@@ -23,7 +24,8 @@ class QuestionEncoder:
     A checkpoint names these models, and holds what fine-tuning changed in them. It never holds a translator's key.
 
     `name` may be a checkpoint of forms/finetune. With `cleans`, it reads questions and names after that version of
-    their clean-up. `prompts` go before each question and each name.
+    their clean-up, and its annotator may set `glossary`, `finds_structure` and `english_share`, the weight of a
+    question's English reading in its vector. `prompts` go before each question and each name.
     """
 
     def __init__(
@@ -46,6 +48,8 @@ class QuestionEncoder:
         self.translator, self.name, self.pooling, self.cleans = translator, name, pooling, int(cleans)
         self.query_prompt, self.name_prompt = prompts
         self.sentences: Any = SentenceEncoder(name, pooling, learnt) if name else None
+        self.glossary: Sequence[str] = ("none",)
+        self.finds_structure, self.english_share = False, 0.0
         self.frozen = True
         self._trained: list[nn.Parameter] = []
 
@@ -53,13 +57,23 @@ class QuestionEncoder:
     def key(self) -> str:
         reading = self.sentences.key if self.sentences else "text"
         prompts = f" {self.query_prompt!r} {self.name_prompt!r}" if self.query_prompt or self.name_prompt else ""
-        return f"{self.translator or 'untranslated'} {reading}{' cleaned' * self.cleans}{prompts}"
+        is_plain = "none" in self.glossary and not self.finds_structure
+        english = "" if is_plain else f" {self.english_share} {list(self.glossary)} {self.finds_structure}"
+        return f"{self.translator or 'untranslated'} {reading}{' cleaned' * self.cleans}{prompts}{english}"
 
     def texts(self, questions: Sequence[Question], device: torch.device) -> list[str]:
-        """Only the first rank translates, so that nothing is paid for twice."""
-        if not self.translator:
-            return [question.text for question in questions]
-        return collectives.on_rank_zero(lambda: translated(self.translator or "", questions, str(device)))
+        pairs = zip(questions, self.rewrites(questions, device), strict=True)
+        return [rewrite.translation if rewrite else question.text for question, rewrite in pairs]
+
+    def rewrites(self, questions: Sequence[Question], device: torch.device) -> list[Rewrite | None]:
+        """Only the first rank translates, so that nothing is paid for twice. Only a chat model gives terms."""
+        if not (name := self.translator):
+            return [None] * len(questions)
+        if isinstance(chat := load_translator(name), Chat):
+            return collectives.on_rank_zero(lambda: chat.rewrite(questions))
+        return [
+            Rewrite(text, "") for text in collectives.on_rank_zero(lambda: translated(name, questions, str(device)))
+        ]
 
     def embed_questions(
         self, texts: Sequence[str], device: torch.device, fast: bool = False, stores: bool = True

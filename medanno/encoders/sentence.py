@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from medanno.cache.memos import memoised
@@ -22,7 +24,7 @@ from medanno.encoders.wk import MIN_STATES, wk_pool
 from medanno.errors import loading, require, some_of
 from medanno.hub import NO_HUB_CODE, load_network
 from medanno.precision import full_precision
-from medanno.progress import note, progress, without_loading_bars
+from medanno.progress import note, progress, warn_once, without_loading_bars
 
 Pooling = Literal["default", "mean", "cls", "max", "wk"]
 CPU_BATCH, DEVICE_BATCH = 64, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
@@ -62,6 +64,12 @@ class SentenceEncoder:
             for module in self.model:
                 if hasattr(module, "pooling_mode"):
                     module.pooling_mode = pooling
+        elif not _has_own_pooling(self.model.tokenizer.name_or_path):
+            (mode,) = [module.pooling_mode for module in self.model if hasattr(module, "pooling_mode")]
+            warn_once(
+                f"{name} states no pooling of its own, so it gets {mode} pooling. Say which it was trained with: "
+                "--model.pooling mean, or for a model such as SapBERT, --model.pooling cls."
+            )
         self.key = self._fingerprint()
 
     def digests(self, texts: Sequence[str]) -> list[str]:
@@ -183,6 +191,13 @@ class SentenceEncoder:
         files = None if self.learnt else model_file_signature(self.name)
         settings = [modules, self.pooling, self.model.max_seq_length, probe, prompt, version("sentence-transformers")]
         return memoised("sentence-encoders", files and [files, settings], fingerprint)
+
+
+def _has_own_pooling(name: str) -> bool:
+    """Whether a loaded model was saved by sentence-transformers."""
+    if Path(name).is_dir():
+        return any((folder / "modules.json").is_file() for folder in (Path(name), Path(name).parent))
+    return isinstance(try_to_load_from_cache(name, "modules.json"), str)
 
 
 def _length(digest: str) -> int:

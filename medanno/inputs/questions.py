@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from medanno.annotation.cleanup import clean_form, section_title
 from medanno.annotation.lazy import partial_indexes
+from medanno.annotation.reading import FormReader, Query, Reading, query_vectors
 from medanno.annotation.wordings import Wordings
 from medanno.batches import FormBatch
 from medanno.datamodules.forms import FormData
@@ -26,6 +26,7 @@ class QuestionInputs:
     """The callable from some of `questions` to their batch. Without `stores`, their vectors stay out of the cache.
 
     `texts`, `embeddings` and `indexes` go by an encoder's key. `forms` has each form's rows, in one language.
+    Encoders that clean share one `Reading` of each question, whose first query is its text and its embedding.
     """
 
     def __init__(
@@ -41,6 +42,8 @@ class QuestionInputs:
         self.embeddings: dict[str, Tensor] = {}
         self.indexes: dict[str, Any] = {}
         self.wordings: dict[int, Wordings] = {}  # By the version of the clean-up.
+        self.readings: list[Reading] = []
+        self.query_vectors: dict[str, dict[Query, np.ndarray]] = {}
         self._rows = {question.id: row for row, question in enumerate(questions)}
         by_clean_up = defaultdict(list)
         for encoder in {encoder.key: encoder for encoder in encoders}.values():
@@ -68,6 +71,8 @@ class QuestionInputs:
             indexes=self.indexes,
             wordings=self.wordings,
             with_whole_forms=partial(self.whole_forms, questions),
+            readings=[self.readings[row] for row in rows] if self.readings else (),
+            query_vectors=self.query_vectors,
         )
 
     def whole_forms(self, questions: Sequence[Question]) -> FormBatch:
@@ -79,21 +84,38 @@ class QuestionInputs:
     def vectors(self, key: str, questions: Sequence[Question]) -> Tensor:
         return self.embeddings[key][[self._rows[question.id] for question in questions]]
 
+    @property
+    def queries(self) -> list[Query]:
+        return list(dict.fromkeys(query for reading in self.readings for query in (*reading.queries, *reading.parts)))
+
+    def searched_vectors(self, key: str) -> Tensor:
+        """All that an encoder's index is searched with."""
+        if key not in self.query_vectors:
+            return self.embeddings[key]
+        return torch.from_numpy(np.array([self.query_vectors[key][query] for query in self.queries]))
+
     def _read(self, encoder: QuestionEncoder, data: FormData, device: torch.device) -> None:
-        self.texts[encoder.key] = texts = encoder.texts(self.questions, device)
-        if encoder.cleans:
-            self.wordings[encoder.cleans] = wordings = data.wordings(encoder.cleans)
+        if not encoder.cleans:
+            self.texts[encoder.key] = encoder.texts(self.questions, device)
+            return
+        self.wordings[encoder.cleans] = wordings = data.wordings(encoder.cleans)
+        if not self.readings:
+            reader = FormReader(wordings, encoder.glossary, encoder.finds_structure)
+            rewrites, by_row = encoder.rewrites(self.questions, device), {}
             for rows in self.forms:
-                for row, text in zip(rows, clean_form([texts[row] for row in rows], wordings.acronyms), strict=True):
-                    texts[row] = text
+                readings = reader.read([self.questions[row] for row in rows], [rewrites[row] for row in rows])
+                by_row |= dict(zip(rows, readings, strict=True))
+            self.readings = [by_row[row] for row in range(len(self.questions))]
+        self.texts[encoder.key] = [reading.queries[0].text for reading in self.readings]
 
     def _embed(self, encoder: QuestionEncoder, device: torch.device, fast: bool, stores: bool) -> None:
         embedded = partial(encoder.embed_questions, device=device, fast=fast, stores=stores)
-        self.embeddings[encoder.key] = torch.from_numpy(embedded(self.texts[encoder.key]))
-        titles = [section_title(question.section) for question in self.questions]
-        if encoder.cleans and any(titles):
-            vectors = embedded(titles) * np.array(list(map(bool, titles)))[:, None]
-            self.embeddings[f"{encoder.key} section"] = torch.from_numpy(vectors)
+        if not encoder.cleans:
+            self.embeddings[encoder.key] = torch.from_numpy(embedded(self.texts[encoder.key]))
+            return
+        queries = [*self.queries, *(reading.section for reading in self.readings)]
+        vectors = self.query_vectors[encoder.key] = query_vectors(queries, embedded, encoder.english_share)
+        self.embeddings[encoder.key] = torch.from_numpy(np.array([vectors[own.queries[0]] for own in self.readings]))
 
 
 def forms_of(questions: Sequence[Question]) -> list[list[int]]:

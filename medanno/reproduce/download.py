@@ -23,6 +23,7 @@ from medanno.reproduce import forms, images
 from medanno.runs.artifacts import artifact_name, fetch_checkpoint
 from medanno.runs.stored import open_checkpoint
 from medanno.translators import load_translator
+from medanno.translators.ding import ding_file
 from medanno.translators.seq2seq import Seq2Seq, load_model
 
 PAPER_LANGUAGE = "de"
@@ -47,6 +48,7 @@ def fetch_all(args: Download) -> None:
     """One model that cannot be had does not keep the others from being fetched."""
     jobs, failures, ready = _jobs(args), [], {""}
     translators = list(forms.named_translators(args.translators or []).values())
+    glossaries: list[str] = []
 
     def attempt(name: str, load: Callable[[], Any]) -> None:
         try:
@@ -56,6 +58,7 @@ def fetch_all(args: Download) -> None:
             return
         encoders = system.all_encoders() if isinstance(system, System) else []
         translators.extend(filter(None, (getattr(encoder, "translator", None) for encoder in encoders)))
+        glossaries.extend(as_list(getattr(system, "glossary", [])))
         if name not in ready:
             ready.add(name)
             print(f"Ready: {name}", flush=True)
@@ -73,10 +76,13 @@ def fetch_all(args: Download) -> None:
         languages = [job.data["language"] for job in jobs if job.data.get("language")]
     for name in _translation_models(translators, languages):
         attempt(name, partial(load_model, name))
+    if "ding" in glossaries:
+        attempt("Ding", ding_file)
     if args.bertscore:
         attempt(args.bertscore, partial(BertScore, args.bertscore))
     require(not failures, "\n".join(dict.fromkeys(failures)))
-    print("Nothing more is needed. Offline nodes must share this machine's HF_HOME.")
+    also = " Ding must be on them too: in Debian's package, MEDANNO_CACHE or MEDANNO_DING." * ("ding" in glossaries)
+    print(f"Nothing more is needed. Offline nodes must share this machine's HF_HOME.{also}")
 
 
 def _jobs(args: Download) -> list[Job]:
@@ -96,8 +102,8 @@ def _first_encoder(job: Job) -> str:
 
 
 def _names_in(model: Mapping[str, Any]) -> str:
-    """A translator's models are named when they are fetched."""
-    named = [model[key] for key in MODEL_SETTINGS if model.get(key) and key != "translator"]
+    """A translator's models and a dictionary are named when they are fetched."""
+    named = [model[key] for key in MODEL_SETTINGS if model.get(key) and key not in ("translator", "glossary")]
     return ", ".join(dict.fromkeys(name for item in named for name in as_list(item)))
 
 

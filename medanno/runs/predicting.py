@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from medanno.annotation.cleanup import wording_key
 from medanno.batches import Batch, Split
 from medanno.datamodules.forms import FormData
 from medanno.datamodules.pixels import as_tensor
@@ -77,14 +78,20 @@ def embed_samples(
     return Embeddings([sample.id for sample in samples], _joined(parts))
 
 
-def search_terminology(text: str, count: int, data: Any, annotator: Callable[[], Any]) -> list[Annotation]:
-    """The concepts with that id, or else an annotator's best. An id needs no model, so `annotator` makes it."""
+def search_terminology(text: str, count: int, data: Any, annotator: Callable[[], Any]) -> tuple[list[Annotation], str]:
+    """The concepts with that id, or else an annotator's best and its English reading of the text, if it has one.
+
+    An id needs no model, so `annotator` makes it.
+    """
     require(count > 0, "The number of results must be at least 1.")
     data.samples_from([text])  # Refuses an empty one.
     if found := concepts_with_id(data.concepts, text):
-        return found[:count]
+        return found[:count], ""
     with torch.no_grad():
-        return (system := annotator()).annotate(next(batches_of(system, data, [text])), [count])[0][count]
+        batch: Any = next(batches_of(system := annotator(), data, [text]))
+        queries = [query for reading in batch.readings for query in reading.queries if query.words]
+        english = dict.fromkeys(query.english for query in queries if wording_key(query.english) != wording_key(text))
+        return system.annotate(batch, [count])[0][count], "; ".join(english)
 
 
 def _with_vectors(encoders: Sequence[Any]) -> list[Any]:

@@ -15,6 +15,11 @@ VENDORS: dict[str, Callable[[str], Translator]] = {"deepl": DeepL, "google": Goo
 NAMES = (*VENDORS, "chat", "opus-mt")
 
 
+def translator_name(translator: str | None, chat_model: str | None) -> str | None:
+    """What `load_translator` takes for these two settings."""
+    return f"chat:{chat_model}" if chat_model and (translator or "").lower() == "chat" else translator
+
+
 def load_translator(name: str, device: str = "cpu") -> Translator:
     """One of `NAMES`, a Hugging Face name or folder, a table's path, or chat:MODEL. Loads no model yet."""
     known, path = name.lower(), Path(name).expanduser()

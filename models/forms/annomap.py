@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from medanno.formats.review.precedents import Precedents
 from medanno.models.forms.base import Annotator
 from medanno.retrieval.concepts import best_concepts
 from medanno.retrieval.strings import StringIndex, plain, trigram_similarity
+from medanno.translators import translator_name
 
 
 @dataclass(eq=False, repr=False)
@@ -24,11 +25,14 @@ class StringAnnotator(Annotator):
     threshold: float = 0.6
     """The paper's δ, which a similarity must exceed."""
     translator: str | None = None
-    """opus-mt, a seq2seq model or a table; or deepl, google or microsoft, which send the questions to that service."""
+    """opus-mt, a seq2seq model, a table or chat; or deepl, google or microsoft, which get the questions' texts."""
     group_selection: bool = False
     """Keep only the best of the candidates whose names are alike: their trigram similarity exceeds δ."""
+    _: KW_ONLY
+    chat_model: str | None = None
+    """The model that the translator chat asks, at OPENAI_BASE_URL."""
 
-    adjustable = (*Annotator.adjustable, "translator", "threshold", "group_selection")
+    adjustable = (*Annotator.adjustable, "translator", "chat_model", "threshold", "group_selection")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,10 +40,10 @@ class StringAnnotator(Annotator):
         self._indexes: dict[Path, StringIndex] = {}
 
     def load_pretrained(self) -> None:
-        self.encoders = [QuestionEncoder(self.translator)]
+        self.encoders = [QuestionEncoder(translator_name(self.translator, self.chat_model))]
 
     def create_layers(self) -> None:
-        self.encoders[0].translator = self.translator  # A flag may replace the checkpoint's.
+        self.encoders[0].translator = translator_name(self.translator, self.chat_model)  # Flags may replace these.
 
     def rank(self, batch: FormBatch, k: int) -> list[list[Annotation]]:
         terminology = batch.terminology

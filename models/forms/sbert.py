@@ -11,6 +11,7 @@ from medanno.formats.review.precedents import Precedents
 from medanno.models.forms.base import Annotator
 from medanno.retrieval.concepts import nearest_concepts
 from medanno.retrieval.topk import Measure
+from medanno.translators import translator_name
 
 PAPER_MODELS = {
     "M1": "sentence-transformers/distiluse-base-multilingual-cased-v1",
@@ -26,7 +27,7 @@ class SentenceAnnotator(Annotator):
     encoder: str = PAPER_MODELS["M1"]
     """A sentence-transformers model, by its name or folder; M1, M2 or M3; or forms/finetune's checkpoint."""
     translator: str | None = None
-    """opus-mt, a seq2seq model or a table; or deepl, google or microsoft, which send the questions to that service."""
+    """opus-mt, a seq2seq model, a table or chat; or deepl, google or microsoft, which get the questions' texts."""
     pooling: Pooling = "default"
     """The model's own, another, or wk for SBERT-WK."""
     measure: Measure = "cosine"
@@ -36,15 +37,19 @@ class SentenceAnnotator(Annotator):
     """What goes before each question, such as "query: " for e5."""
     name_prompt: str = ""
     """What goes before each name, such as "passage: "."""
+    chat_model: str | None = None
+    """The model that the translator chat asks, at OPENAI_BASE_URL."""
 
-    adjustable = (*Annotator.adjustable, "translator", "measure")
+    adjustable = (*Annotator.adjustable, "translator", "chat_model", "measure")
 
     def load_pretrained(self) -> None:
         name, prompts = PAPER_MODELS.get(self.encoder, self.encoder), (self.query_prompt, self.name_prompt)
-        self.encoders = [QuestionEncoder(self.translator, name, self.pooling, prompts=prompts)]
+        self.encoders = [
+            QuestionEncoder(translator_name(self.translator, self.chat_model), name, self.pooling, prompts=prompts)
+        ]
 
     def create_layers(self) -> None:
-        self.encoders[0].translator = self.translator  # A flag may replace the checkpoint's.
+        self.encoders[0].translator = translator_name(self.translator, self.chat_model)  # Flags may replace these.
 
     def rank(self, batch: FormBatch, k: int) -> list[list[Annotation]]:
         key = self.encoders[0].key

@@ -1,2 +1,2 @@
-description: "recommended: clean-up, the form as context, and a result size of its own (evaluation-only)"
+description: "recommended: an English reading, the form as context, and a result size of its own (evaluation-only)"
 system: forms/contextual
