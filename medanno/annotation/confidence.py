@@ -27,6 +27,7 @@ NEAR_COPY = 0.8
 MAX_TWINS, CROWD = 12, 10
 NO_MATCH = 0.7  # The probability that no concept fits, from which a question has no match and is not just unsure.
 PLAIN_CONFIDENCE = 0.2
+FITTED_CANDIDATES = 40  # Of each question.
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,10 @@ def fit_confidence(*data_sets: Sequence[tuple[Candidates, np.ndarray]], threshol
     """
     rows = [(own, is_right, 1000 / len(examples)) for examples in data_sets for own, is_right in examples]
     candidates, is_right, counts = zip(*rows, strict=True)
-    features, sizes = np.vstack([own.features for own in candidates]), list(map(len, is_right))
-    weights = fit_weights(features, np.hstack(is_right), np.repeat(counts, sizes))
+    best = [np.argsort(-own.scores, kind="stable")[:FITTED_CANDIDATES] for own in candidates]
+    features = np.vstack([own.features[at] for own, at in zip(candidates, best, strict=True)])
+    labels = np.hstack([own[at] for own, at in zip(is_right, best, strict=True)])
+    weights = fit_weights(features, labels, np.repeat(counts, list(map(len, best))))
     is_open = np.array([own.ranked(weights)[1][0] < threshold for own in candidates])
     has_none = np.array([not own.any() for own in is_right])[is_open]
     if not 0 < has_none.sum() < len(has_none):

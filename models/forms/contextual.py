@@ -147,7 +147,7 @@ class ContextualAnnotator(Annotator):
             self.fitted_weights = fit_confidence(self.calibration_examples(valid), threshold=self.threshold)
 
     def calibration_examples(self, split: Split[Any], takes_out: bool = True) -> list[tuple[Candidates, np.ndarray]]:
-        """Questions' candidates, and which are gold: with context and without, and perhaps less each fold of the gold."""
+        """Questions' candidates, and which are gold: with context and without, perhaps less each fold of gold."""
         batch = split.inputs.whole_forms(split.samples).to(self.device)
         gold = [batch.wordings_of(self.encoders[0]).numbers_of(question.gold) for question in batch.samples]
         answers = sorted(set(map(tuple, gold)))

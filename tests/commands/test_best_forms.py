@@ -7,10 +7,17 @@ import pytest
 import torch
 
 import medanno
+from medanno.annotation.confidence import NEEDED_FEATURES
+from medanno.config.recipes import load_recipe
+from medanno.datamodules import FormData
 from medanno.demo.forms import ITEMS, write_form_data
 from medanno.formats.tables.table import write_table
+from medanno.models import ContextualAnnotator
 from medanno.models.forms.finetune import SentenceFinetuning
+from medanno.progress import warn_once
+from medanno.runs.predicting import batches_of
 from tests.support import first_gradients, metrics_in, on_ranks, rows_of
+from tests.translators.test_chat import chat_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +47,9 @@ def test_best_cleans_and_gives_every_concept_of_the_best_wording(cli, best, tmp_
     assert not prediction.is_calibrated
     assert len(medanno.load(tmp_path / "eval", model={"top_k": 11}).predict(["Asthma"])[0].concepts) == 11
     cli(f"evaluate --ckpt {tmp_path}/eval --model.threshold 1 --data.root {best.split()[-1]} --out {tmp_path}/none")
-    assert [row["concept_id"] for row in rows_of(tmp_path / "none/predictions.csv")] == [""] * len(ITEMS)
+    assert len(rows_of(tmp_path / "none/predictions.csv")) == len(ITEMS)
+    (unsure,) = medanno.load(tmp_path / "none").predict(["Asthma"])
+    assert (unsure.concepts, unsure.is_unsure) == (["DEMO:7"], True)
 
 
 def test_a_batch_sees_its_whole_form(cli, best, tmp_path):
@@ -138,3 +147,83 @@ def test_stopped_finetuning_resumes_to_the_same_weights(cli, finetune, tmp_path,
     )
     torch.testing.assert_close(resumed["learnt"], whole["learnt"], atol=0, rtol=0)
     assert "Ready" in cli(f"download --ckpt {tmp_path}/stopped").out
+
+
+@pytest.fixture(scope="module")
+def annotate(sentence_model, tmp_path_factory):
+    """The tiny encoder knows only equal texts, so it reads the English alone, and only a full match is confident."""
+    names = ["Hypertension", "Sepsis", "Fever", "Nausea", "Vomiting", "Cough", "Diabetes", "Pain and swelling", "Pain"]
+    names += ["Swelling", "No cough", "Family history of sepsis", "Dry cough"]
+    write_table(
+        path := tmp_path_factory.mktemp("names") / "t.csv", ["concept_id", "name"], zip(names, names, strict=True)
+    )
+    weights = dict.fromkeys(NEEDED_FEATURES, 0.0) | {"best_bias": -95.0, "best_cosine": 100.0, "other_bias": -9.0}
+    weights |= {"none_bias": 9.0, "none_most_asked": -99.0}
+    model = {"encoder": str(sentence_model), "reading_weights": [1.0], "spelling": 0, "section": 0}
+
+    def run(*questions, **settings):
+        system = ContextualAnnotator(**model | {"confidence_weights": weights} | settings)
+        system.build_from(data := FormData(terminology=str(path), language="de"), torch.device("cpu"))
+        return [own for batch in batches_of(system, data, questions) for own in system.predictions(batch)]
+
+    return run
+
+
+def test_best_reads_german_and_its_structure(annotate):
+    expected = {
+        "Bluthochdruck": (["Hypertension"], "hypertension"),
+        "Hat die Patientin eine Sepsis?": (["Sepsis"], "Sepsis"),
+        "Übelkeit und Erbrechen": (["Nausea", "Vomiting"], "nausea; vomiting"),
+        "Schmerz und Schwellung": (["Pain and swelling"], "pain and swelling"),
+        "Kein Husten": (["No cough"], "no cough"),
+    }
+    predictions = annotate(*expected)
+    assert {own.question: (sorted(own.concepts), own.reading) for own in predictions} == expected
+    assert not any(own.is_unsure for own in predictions)
+
+
+def test_unsure_keeps_its_candidate_and_no_match_has_none(annotate):
+    unsure, unmatched = annotate("Fieber seit Montag 12345", "0815 4711")
+    assert (len(unsure.concepts), unsure.is_unsure) == (1, True)
+    assert (unmatched.concepts, unmatched.is_unsure) == ([], False)
+
+
+@pytest.mark.parametrize("settings", [{}, {"threshold": 0}, {"top_k": 1}])
+def test_a_negation_or_a_relative_is_never_a_confident_plain_concept(annotate, settings):
+    eager = dict.fromkeys(NEEDED_FEATURES, 0.0) | {"best_bias": 9.0, "other_bias": -9.0, "none_bias": -9.0}
+    predictions = annotate("Keine Nausea", "Diabetes (Mutter)", confidence_weights=eager, spelling=9, **settings)
+    assert [(own.concepts, own.is_unsure) for own in predictions] == [(["Nausea"], True), (["Diabetes"], True)]
+    assert [own.annotations[0].score for own in predictions] == [0.2, 0.2]
+
+
+def test_a_chat_model_is_asked_with_the_section(cli, chat_server, best, tmp_path):  # noqa: F811
+    (form := tmp_path / "form.csv").write_text("question_id,text,section\nq,Vorhanden?,Asthma\n")
+    chat = "--model.translator chat --model.chat_model other"
+    cli(f"predict {best} {chat} --model.top_k 1 {form} --out {tmp_path}/out.csv")
+    assert [row["concept_id"] for row in rows_of(tmp_path / "out.csv")] == ["DEMO:7"]
+    assert len(chat_server.requests) == 1
+
+
+def test_search_shows_the_reading_with_the_users_glossary(cli, best, tmp_path):
+    (own := tmp_path / "own.csv").write_text("text,translation\nPfeifen,asthma\n")
+    search = f"search Pfeifen {best} --model.reading_weights [1] --count 1 --model.glossary"
+    assert cli(search, own).out.splitlines()[0] == "English reading: asthma"
+    assert [(row["concept_id"], row["reading"]) for row in cli(search, own, "--json").json] == [("DEMO:7", "asthma")]
+    assert "no such file" in cli(search, tmp_path / "absent.csv", code=2).err.lower()
+
+
+def test_each_encoder_takes_its_own_pooling(sentence_model, capsys):
+    def poolings(pooling):
+        warn_once.cache_clear()
+        (system := ContextualAnnotator(encoder=[str(sentence_model)] * 2, pooling=pooling)).load_pretrained()
+        return [encoder.sentences.model[1].pooling_mode for encoder in system.encoders], capsys.readouterr().err
+
+    assert poolings(["cls", "max"]) == (["cls", "max"], "")
+    assert poolings("default")[1].count("so it gets mean pooling") == 1
+    with pytest.raises(medanno.InputError, match="one for each of the 2 encoders"):
+        poolings(["cls"])
+
+
+@pytest.mark.parametrize("recipe", ["forms/best", "forms/fast"])
+def test_the_shipped_recipes_are_calibrated(recipe):
+    assert ContextualAnnotator(**load_recipe(recipe).get("model", {})).is_calibrated

@@ -6,3 +6,44 @@ model:
   spelling: 0.2
   section: 0.2
   structure: true
+  confidence_weights:
+    best_bias: -0.844
+    best_cosine: -0.266
+    best_odds: 0.182
+    best_bonus: 0.832
+    best_is_twin: 0.247
+    best_twins: -1.019
+    other_bias: -1.433
+    other_cosine: 0.144
+    other_odds: 0.122
+    other_gap: 10.766
+    other_likeness: 0.802
+    other_near_copy: -6.933
+    other_best_cosine: 2.643
+    other_best_odds: 0.086
+    best_spelling: -0.162
+    best_lowest: -2.137
+    best_rivalry: -15.281
+    best_asked: -0.096
+    best_named: -0.004
+    best_lead: 6.751
+    other_spelling: 0.312
+    other_lowest: -7.246
+    other_rivalry: -1.435
+    other_asked: 2.337
+    other_named: 0.129
+    other_lead: 4.0
+    none_bias: 2.804
+    none_cosine: -1.829
+    none_odds: 0.082
+    none_bonus: -2.207
+    none_spelling: -1.223
+    none_lowest: -0.492
+    none_rivalry: 2.045
+    none_asked: -0.509
+    none_named: -0.391
+    none_lead: 0.171
+    none_most_asked: -0.135
+    none_words: -0.569
+    none_unused: -0.278
+    none_untranslated: -0.617
