@@ -42,7 +42,7 @@ def best(form, sentence_model):
 
 def test_best_cleans_and_gives_every_concept_of_the_best_wording(cli, best, tmp_path):
     assert "fitted for the default encoders" in cli(f"evaluate {best} --out {tmp_path}/eval").err
-    (prediction,) = medanno.load(tmp_path / "eval").predict(["7. <b>ASTHMA</b>:"])
+    (prediction,) = medanno.load(tmp_path / "eval", model={"threshold": 0}).predict(["7. <b>ASTHMA</b>:"])
     assert [(a.concept_id, a.name) for a in prediction.annotations[:2]] == [("DEMO:7", "Asthma"), ("TWIN", "ASTHMA.")]
     assert not prediction.is_calibrated
     assert len(medanno.load(tmp_path / "eval", model={"top_k": 11}).predict(["Asthma"])[0].concepts) == 11
@@ -157,7 +157,7 @@ def annotate(sentence_model, tmp_path_factory):
     write_table(
         path := tmp_path_factory.mktemp("names") / "t.csv", ["concept_id", "name"], zip(names, names, strict=True)
     )
-    weights = dict.fromkeys(NEEDED_FEATURES, 0.0) | {"best_bias": -95.0, "best_cosine": 100.0, "other_bias": -9.0}
+    weights = dict.fromkeys(NEEDED_FEATURES, 0.0) | {"best_bias": -1995.0, "best_cosine": 2000.0, "other_bias": -9.0}
     weights |= {"none_bias": 9.0, "none_most_asked": -99.0}
     model = {"encoder": str(sentence_model), "reading_weights": [1.0], "spelling": 0, "section": 0}
 
