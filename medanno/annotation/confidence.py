@@ -25,7 +25,7 @@ WORD_FEATURES = ("most_asked", "words", "unused", "untranslated")
 NONE_FEATURES = tuple(f"none_{name}" for name in ("bias", "cosine", "odds", "bonus", *CUES, *WORD_FEATURES))
 NEAR_COPY = 0.8
 MAX_TWINS, CROWD = 12, 10
-NO_MATCH = 0.7  # The probability that no concept fits, from which a question has no match and is not just unsure.
+NO_MATCH = 2 / 3  # The probability that no concept fits, from which a question has no match and is not just unsure.
 PLAIN_CONFIDENCE = 0.2
 FITTED_CANDIDATES = 40  # Of each question.
 

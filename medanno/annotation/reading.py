@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -119,11 +119,18 @@ class FormReader:
             queries = [self._query(whole, language)]
             if term and term != whole:  # A sentence's frame says less than what stands in brackets.
                 queries.append(self._query(term, language, 0 if SENTENCE.match(whole) else 2 * HANDICAP))
+        queries += self._in_english_alone(queries, language)
         # A family history holds for all that stands under it. A negation there, such as "No, because", does not.
         around = qualifier_of(title) | qualifier_of(question.parent)
         qualifier = qualifier_of(queries[0].text) | qualifier_of(question.text) | around & Qualifier.FAMILY
         parts = [self._query(part, language) for part in parts_of(term)]
+        parts = [[*self._in_english_alone([part], language), part][0] for part in parts]
         return Reading(queries, section, parts, qualifier, is_english=language == "en" and not rewrite)
+
+    def _in_english_alone(self, queries: Sequence[Query], language: str) -> list[Query]:
+        """A glossary's entry is a sure translation, and its wording may mislead: "Thrombozyten" is no thrombosis."""
+        entries = [own for own in queries if len(own.words) == 1 and self._word_for_word(language).is_entry(own.text)]
+        return [replace(own, text=own.english) for own in entries]
 
     def _query(self, text: str, language: str, handicap: float = 0.0) -> Query:
         if NONE in self.glossary and not self.finds_structure:

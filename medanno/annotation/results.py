@@ -8,14 +8,14 @@ from medanno.annotation.confidence import Candidates
 from medanno.annotation.wordings import Wordings
 from medanno.formats.forms.annotations import Annotation
 
-WHOLE_LEAD = 0.2  # A concept for the whole question may be this much less confident than those of its parts.
+WHOLE_SHARE = 0.7  # A concept names all of a question if it has this share of its words.
 
 
 @dataclass(frozen=True)
 class Result:
     """The first `size` of `ranked` are confident. `reading` is the English text that found the first.
 
-    With `is_plain`, the first lacks the question's negation or family history.
+    With `is_plain`, the first lacks the question's negation or family history. It has `asked` of its words.
     """
 
     ranked: list[Annotation]
@@ -23,17 +23,13 @@ class Result:
     reading: str
     may_have_concept: bool
     is_plain: bool
+    asked: float
 
     def or_parts(self, parts: Sequence[Self]) -> Self:
         """The concepts of the terms that the question joins, if several have one and no concept names the whole."""
         sure = [part for part in parts if part.size]
         chosen = {own.concept_id: own for part in sure for own in part.ranked[: part.size]}
-        best = self.ranked[0]
-        is_whole = (
-            self.size
-            and best.concept_id not in chosen
-            and _score(best) >= min(map(_score, chosen.values()), default=0) - WHOLE_LEAD
-        )
+        is_whole = self.size and self.ranked[0].concept_id not in chosen and self.asked >= WHOLE_SHARE
         if is_whole or len({part.ranked[0].concept_id for part in sure}) < 2:
             return self
         first = sorted(chosen.values(), key=_score, reverse=True)
@@ -54,10 +50,11 @@ def result_of(
     names = [wordings.name(shortlist.wordings[at], shortlist.concepts[at]) for at in order[: max(fewest, size)]]
     pairs = zip(names, confidences.tolist(), strict=False)
     ranked = [Annotation(name.concept_id, name.name, name.source, name.code, score) for name, score in pairs]
-    assert shortlist.queries is not None
+    assert shortlist.queries is not None and shortlist.asked is not None
     query = shortlist.queries[order[0]]
     reading = query.english if query.words else ""
-    return Result(ranked, size, reading, candidates.may_have_concept(weights), bool(candidates.is_plain[order[0]]))
+    is_plain, asked = bool(candidates.is_plain[order[0]]), float(shortlist.asked[order[0]])
+    return Result(ranked, size, reading, candidates.may_have_concept(weights), is_plain, asked)
 
 
 def _score(annotation: Annotation) -> float:

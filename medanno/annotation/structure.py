@@ -74,6 +74,10 @@ PROPERTY = re.compile(
 CONJUNCTION = re.compile(
     r"(?i)(?<!-)(?:,? (?:und/oder|and/or|und|oder|sowie|bzw\.|and|or) |, |(?<=\w{4}) ?/ ?(?=\w{4}))(?!-)"
 )
+# With these, the joined words depend on what goes before them: "Pain in arms and legs", "Hernie rechts/links".
+DEPENDENT = re.compile(
+    "(?i):|" + _any_of("beim? zu[mr]? vo[nm] a[nm] i[nm] mit de[rs] of with on at rechts links left right")
+)
 MAX_PARTS, MAX_PART_WORDS = 4, 3
 
 NEGATION = re.compile(
@@ -122,7 +126,7 @@ def parts_of(term: str) -> list[str]:
     """The short terms that a term joins, as in "Übelkeit und Erbrechen". Empty for any other term."""
     parts = CONJUNCTION.split(term)
     are_short = all(0 < len(part.split()) <= MAX_PART_WORDS for part in parts)
-    return parts if 1 < len(parts) <= MAX_PARTS and are_short else []
+    return parts if 1 < len(parts) <= MAX_PARTS and are_short and not DEPENDENT.search(term) else []
 
 
 def qualifier_of(question: str) -> Qualifier:

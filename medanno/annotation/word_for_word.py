@@ -51,6 +51,11 @@ class WordForWord:
             or 0 < len(self._split(entry_key(word))) <= len(word) / 5
         )
 
+    def is_entry(self, text: str) -> bool:
+        """Whether all of the text is one entry of a glossary. Ding's are too many-sided to count."""
+        keys = [text, *_forms(entry_key(text), ENDINGS)]
+        return any(key in self.own or key in self.built_in for key in keys)
+
     def completed(self, text: str) -> str:
         """Writes "Leber- und Nierenversagen" out as "Leberversagen und Nierenversagen"."""
 
@@ -123,6 +128,7 @@ class WordForWord:
         if not whole:
             return parts or [{word: GLOSSARY}]
         is_settled = key in self.built_in or any(form in self.own for form in _forms(key, ENDINGS))
+        is_settled |= any(key.startswith(small) for small in small_words() if len(small) > MIN_PART)  # "Unterschrift"
         return [
             whole if is_settled or not 0 < len(parts) <= (len(key) + 1) / 5 else _merged(self._joined(parts), whole)
         ]

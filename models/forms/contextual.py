@@ -50,7 +50,7 @@ class ContextualAnnotator(Annotator):
     """Their weights in that mean. Any other number of encoders count equally."""
     translator: str | None = None
     """As in forms/eng, in place of the word-for-word reading. chat gives each question's search term too."""
-    context: float = 0.07
+    context: float = 0.1
     """How strongly the other questions of a form favour their groups. With 0, each question stands alone."""
     threshold: float = 0.35
     """The confidence that a concept needs. A question without such a concept is unsure, or has no match."""
@@ -118,7 +118,9 @@ class ContextualAnnotator(Annotator):
         return self.calibrate or (has_settings and set(as_list(self.pooling)) == {"default"})
 
     def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
-        return ConfidenceMemory(precedents, self.top_k, self.threshold, embed, self._weights)
+        """It compares questions as they are worded, so an encoder counts by how much it reads those."""
+        weights = np.multiply(self._weights or 1, [1 - encoder.english_share for encoder in self.encoders]).tolist()
+        return ConfidenceMemory(precedents, self.top_k, self.threshold, embed, weights if any(weights) else None)
 
     def tuned_hparams(self) -> dict[str, Any]:
         return {"confidence_weights": self.fitted_weights} if self.calibrate else {}

@@ -27,7 +27,7 @@ def read(wordings, text, glossary=(), rewrite=None, language="de", **more):
 
 
 def english(*arguments, **more):
-    return [query.english for query in read(*arguments, **more).queries]
+    return list(dict.fromkeys(query.english for query in read(*arguments, **more).queries))
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,11 @@ def english(*arguments, **more):
 )
 def test_a_reading_from_the_built_in_glossary(wordings, question, reading):
     assert english(wordings, question) == [reading]
+
+
+def test_a_glossarys_entry_is_searched_in_english_alone_too(wordings):
+    assert [query.text for query in read(wordings, "Thrombozyten").queries] == ["Thrombozyten", "platelet"]
+    assert [query.text for query in read(wordings, "Hodenatrophie").queries] == ["Hodenatrophie"]
 
 
 def test_the_names_choose_the_sense(wordings):

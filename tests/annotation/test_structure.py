@@ -47,6 +47,8 @@ def test_the_term_inside_a_sentence(question, term):
         ("Husten/Auswurf", ["Husten", "Auswurf"]),
         ("Hals- und Ohrenweh", []),
         ("CD4/CD8", []),
+        ("Hernie rechts/links", []),
+        ("Pain in arms and legs", []),
     ],
 )
 def test_joined_terms(term, parts):

@@ -48,7 +48,7 @@ def test_best_cleans_and_gives_every_concept_of_the_best_wording(cli, best, tmp_
     assert len(medanno.load(tmp_path / "eval", model={"top_k": 11}).predict(["Asthma"])[0].concepts) == 11
     cli(f"evaluate --ckpt {tmp_path}/eval --model.threshold 1 --data.root {best.split()[-1]} --out {tmp_path}/none")
     assert len(rows_of(tmp_path / "none/predictions.csv")) == len(ITEMS)
-    (unsure,) = medanno.load(tmp_path / "none").predict(["Asthma"])
+    (unsure,) = medanno.load(tmp_path / "eval", model={"threshold": 1}).predict(["Asthma"])
     assert (unsure.concepts, unsure.is_unsure) == (["DEMO:7"], True)
 
 
