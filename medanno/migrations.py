@@ -165,7 +165,13 @@ def finite_rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def sheet_headings(headings: list[str], rows: list[list[str]], plain: Callable[[str], str]) -> list[str]:
     """In version 1, a column with a name that version 2 has taken is the user's, and gets its number after that."""
     columns = [place for place, heading in enumerate(headings) if heading == "review_format"]
-    if {row[place][:1] for place in columns for row in rows if any(row[place : place + 1])} != {"1"}:
+    versions = {row[place][:1] for place in columns for row in rows if any(row[place : place + 1])}
+    if versions != {"1"} or {"preferred_name", "decided_under"} <= set(headings):  # Old rows may stay in version 2.
         return headings
     taken = set(map(plain, ("reading", "preferred_name", "language", "file_path", "decided_under")))
     return [f"{text} ({number})" if plain(text) in taken else text for number, text in enumerate(headings, 1)]
+
+
+def has_inner_section_only(review_format: str) -> bool:
+    """A row of version 1 lacks the groups around its question's section."""
+    return review_format[:1] in ("", "1")

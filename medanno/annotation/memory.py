@@ -132,7 +132,7 @@ class SpellingMemory(SimilarityMemory):
 
     def __init__(self, precedents: Precedents, top_k: int, threshold: float) -> None:
         super().__init__(precedents, top_k)
-        self.index, self.threshold = StringIndex(self.texts), threshold
+        self.index, self.threshold = StringIndex(self.texts or [""]), threshold
 
     def matches(self, question: Question) -> Sequence[tuple[int, float]]:
         return self.index.matches(question.text, self.threshold)[:NEIGHBOURS]

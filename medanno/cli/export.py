@@ -25,6 +25,7 @@ from medanno.formats.forms.annotations import read_coded
 from medanno.formats.forms.coded import CodedQuestion
 from medanno.formats.images.run_files import require_other_file
 from medanno.formats.review.decisions import OWN_ROW, Review, ids_to_look_up
+from medanno.formats.review.known import with_own_ids
 from medanno.formats.review.mappings import read_mappings
 from medanno.formats.review.sheet import is_review_sheet, read_sheet, require_no_sheet
 from medanno.formats.run_folder import MODEL, require_free, require_new_file
@@ -107,19 +108,21 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 def _read(path: Path, terminology: Sequence[Path]) -> list[CodedQuestion]:
     if not is_review_sheet(path):
-        questions = read_mappings(path) or read_coded(path)
-        concepts = _concepts(terminology, {id_ for question in questions for id_ in question.concepts})
-        return [replace(q, annotations=list(map(concepts.named, q.annotations))) if concepts else q for q in questions]
+        questions = with_own_ids(read_mappings(path) or read_coded(path), terminology)
+        if not (concepts := _concepts(terminology, {id_ for question in questions for id_ in question.concepts})):
+            return questions
+        # Where the file states no release, it may be any other.
+        dated = [
+            replace(q, releases={c: q.releases.get(c) or q.terminology or "?" for c in q.confirmed}) for q in questions
+        ]
+        _require_none_retired(dated, concepts, path)
+        return [replace(q, annotations=list(map(concepts.named, q.annotations))) for q in questions]
     sheet = read_sheet(path)
     review = Review(sheet, _concepts(terminology, ids_to_look_up(sheet) | {row["concept_id"] for row in sheet.rows}))
     current = [question for question in review.questions if not question.is_outdated]
     review.require_known_ids(current)
-    retired = [f"{id_} of {q.id}" for q in current for id_ in review.concepts.retired(q)] if review.concepts else []
-    require(
-        not retired,
-        f"{path}: {some_of(terminology)} lacks {some_of(retired)}, decided under another release. Run predict --review "
-        "with this release to reopen those decisions, or give the --terminology that they were made under.",
-    )
+    if review.concepts:
+        _require_none_retired(current, review.concepts, path)
     # LOINC's check digit has vouched for its codes.
     unchecked = [(id_, row) for id_, row in review.unchecked_ids(current) if kind_of(id_) != "LOINC"]
     require(
@@ -130,6 +133,15 @@ def _read(path: Path, terminology: Sequence[Path]) -> list[CodedQuestion]:
     if unnamed := dict.fromkeys(id_ for id_, _ in review.unchecked_ids(current)):
         warn(f"{path}: {some_of(unnamed)} are exported without a name. Add LOINC as a --terminology FILE.")
     return review.questions
+
+
+def _require_none_retired(questions: Sequence[CodedQuestion], concepts: Concepts, path: Path) -> None:
+    retired = [f"{id_} of {question.id}" for question in questions for id_ in concepts.retired(question)]
+    require(
+        not retired,
+        f"{path}: the --terminology lacks {some_of(retired)}, decided under another release. Run predict --review with "
+        "this release to decide those again, or give the one that they were made under.",
+    )
 
 
 def _concepts(terminology: Sequence[Path], wanted: Collection[str]) -> Concepts | None:

@@ -77,7 +77,7 @@ def test_a_gold_table_takes_its_wordings_from_the_questions_beside_it(tmp_path):
     path = written(tmp_path, files)
     for known, message in {
         path: "lacks its questions' wordings",
-        tmp_path / "run.csv": "proposals and no decisions",
+        tmp_path / "run.csv": "is a run file",
     }.items():
         with pytest.raises(InputError, match=message):
             medanno.load("forms/exact", data={"terminology": TERMS, "known": known}).predict("Fieber")
@@ -125,3 +125,10 @@ def test_with_encoders_a_decision_leaves_its_section_only_if_its_wording_carries
     memory.meet(questions := [Question("n", text, section="Diarrhoea") for text in expected], embed)
     nothing = FormPrediction("n", "", [], {1: [], 5: []}, "")
     assert {question.text: memory.amended(question, nothing).concepts for question in questions} == expected
+
+
+@pytest.mark.parametrize("recipe", ["annomap", "multi", "best"])
+def test_decisions_that_are_all_of_another_terminology_change_nothing(recipe, sentence_model, tmp_path):
+    model = {"top_k": 1} | ({} if recipe == "annomap" else {"encoder": sentence_model})
+    data = {"terminology": TERMS, "known": gold(tmp_path / "known.csv", "Fever,OMOP:1")}
+    assert medanno.load(f"forms/{recipe}", model=model, data=data).predict("Fever")[0].concepts == ["C1"]

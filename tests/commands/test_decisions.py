@@ -67,6 +67,10 @@ def test_another_section_reopens_a_question(cli, predict):
 
 def test_a_new_release_reopens_what_it_changes_until_the_old_one_is_back(cli, predict, mappings):
     assert "lacks C9000001 of q1" in cli("export release/review.csv --terminology terms2.csv --out o.tsv", code=2).err
+    predict("release/form.csv")
+    mappings("out.csv")
+    for name in ("out.csv", "out.tsv"):
+        assert "lacks C9000001 of q1" in cli(f"export {name} --terminology terms2.csv --out o.tsv", code=2).err
     warnings = predict("release/form.csv", terminology="terms2.csv").err
     assert all(part in warnings for part in ("not in this release: q1.", "new candidates: q2."))
     for _ in range(2):

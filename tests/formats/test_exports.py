@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 from medanno.formats.forms import read_questions
-from tests.formats.sheets import decide, proposal, run, sssom_rows
+from tests.formats.sheets import decide, proposal, rows_in, run, save, sssom_rows
 from tests.support import python, shared
 
 FHIR = """{
@@ -50,7 +50,11 @@ IDS = ["C0005890", "LOINC:44250-9", "NCIT:C25347", "HP:0000002", "a b/ä#1"]
 @pytest.fixture
 def sheet(tmp_path):
     height = proposal("height", "Größe", ["LOINC:8302-2", "LOINC:3137-7"], 2)
-    return run(tmp_path / "review.csv", height, proposal("smoke", "Rauchen?", IDS, 5))
+    path = run(tmp_path / "review.csv", height, proposal("smoke", "Rauchen?", IDS, 5))
+    save(
+        path, [{k: v for k, v in row.items() if k != "parent"} for row in rows_in(path)]
+    )  # Only the FHIR form nests them.
+    return path
 
 
 @pytest.fixture
@@ -285,7 +289,10 @@ def test_real_forms(export, sheet, name, tmp_path):
     sheet.unlink()
     run(
         sheet,
-        *(proposal(q.id, q.text, ["NCIT:C987654"], form=q.form, section=q.section, parent=q.parent) for q in questions),
+        *(
+            proposal(q.id, q.text, ["NCIT:C987654"], form=q.form, section=q.section, outer=q.outer, parent=q.parent)
+            for q in questions
+        ),
     )
     coded = export(path.suffix[1:], path.read_bytes())
     assert only_inserts(path.read_bytes(), coded)

@@ -1,6 +1,7 @@
 """Decisions follow their questions through edits of the form. The forms are model-written."""
 
 import csv
+import json
 import random
 from dataclasses import dataclass, replace
 from itertools import count
@@ -144,3 +145,31 @@ def test_a_section_counts_in_any_language_and_an_option_goes_with_its_question(t
     lines(form, *(row.replace("BMI", "Puls") for row in rows))
     assert confirmed(rerun(sheet, form, language="de", options=True)) == {"a": "", "a#1": ""}
     assert [own.confirmed for own in read_coded(sheet) if own.is_outdated] == [{"X:1"}, {"X:2"}]
+
+
+def nested(path, *titles, kind="group", text="Cough"):
+    item = {"linkId": "q", "type": "boolean", "text": text}
+    for title in reversed(titles):
+        item = {"linkId": title, "type": kind, "text": title, "item": [item]}
+    return lines(path / "form.json", json.dumps({"resourceType": "Questionnaire", "item": [item]}))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "how", "is_kept"),
+    [
+        (["Patient", "Symptoms"], ["Mother", "Symptoms"], {}, False),
+        (["Symptoms"], ["Mother", "Symptoms"], {}, False),
+        ([], ["Rash"], {"kind": "boolean"}, False),
+        (["Patient", "Symptoms"], ["Patient", "Symptoms"], {"text": "cough?"}, True),
+    ],
+)
+def test_an_outer_group_and_a_new_parent_count_but_a_question_mark_does_not(tmp_path, before, after, how, is_kept):
+    sheet = decide(rerun(tmp_path / "review.csv", nested(tmp_path, *before)), {"q X:0": "accept"})
+    assert bool(confirmed(rerun(sheet, nested(tmp_path, *after, **how)))["q"]) == is_kept
+
+
+def test_version_1_has_only_the_inner_section(tmp_path):
+    sheet = rerun(tmp_path / "review.csv", form := nested(tmp_path, "Patient", "Symptoms"))
+    old = {"section": "Symptoms", "review_format": "1", "decision": "accept", "file_path": ""}
+    save(sheet, [row | old for row in rows_in(sheet)])
+    assert confirmed(rerun(sheet, form)) == {"q": "X:0"}

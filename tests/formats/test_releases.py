@@ -83,7 +83,7 @@ USAGI = """sourceCode,sourceName,matchScore,mappingStatus,equivalence,conceptId,
 a,Fieber,0.9,APPROVED,WIDER,4,Fever,MAPS_TO
 a,Fieber,0.9,APPROVED,WIDER,7,Own,MAPS_TO_UNIT
 b,Husten,0.9,UNCHECKED,UNREVIEWED,5,Cough,MAPS_TO
-c,Freitext,0,APPROVED,UNMATCHED,0,,MAPS_TO
+c,Freitext,0,APPROVED,UNMATCHED,5,Cough,MAPS_TO
 """
 
 

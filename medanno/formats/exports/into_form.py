@@ -37,9 +37,7 @@ def _matched(path: Path, questions: Sequence[CodedQuestion]) -> tuple[str, dict[
     file = str(path) if any(question.id.startswith(f"{path}:") for question in questions) else path.name
     for item in items:
         form = "" if item.form == path.stem else item.form  # A form without a name of its own may be renamed.
-        found = lookup.find(
-            item.id, file, form, Asked(item.texts.values(), item.section.values(), item.parent.values())
-        )
+        found = lookup.find(item.id, file, form, Asked(item.texts.values(), item.full_sections, item.parent.values()))
         used.add(found)
         earlier = [own for own in lookup.of_field(item.id, file, fingerprint(form)) if _has_lapsed(own, found)]
         lapsed = {id_ for own in earlier for id_ in own.concepts} - (found.confirmed if found else set())

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from medanno.errors import InputError
 
 NO_CONCEPT = ""
+LEVEL = " > "  # Between nested sections, and before a parent.
 RELATIONS = EXACT, BROADER, NARROWER, PART = "exact", "broader", "narrower", "part"
 """What a person may say that a concept is to its question."""
 
@@ -62,21 +63,33 @@ class CodedQuestion:
     form: str = ""
     section: str | None = None
     parent: str | None = None
+    has_full_section: bool = True  # With the groups around it.
     rejected: frozenset[str] = frozenset()
     relations: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Of confirmed concepts, where stated.
     releases: Mapping[str, str] = dataclasses.field(default_factory=dict)  # That each was confirmed under.
     keyless_place: str = ""  # Its row, if its wording has no key to vouch for it.
 
     def is_about(self, asked: Asked) -> bool:
-        """Whether the wording, the section and any parent are those that this was decided under."""
-        if not _agrees(self.wording_key, set(map(fingerprint, asked.wordings))):
+        """Whether the wording, the section and the parent are those that this was decided under."""
+        is_same = _agrees(self.wording_key, set(map(fingerprint, asked.wordings))) or (
+            self.wording_key == fingerprint(self.text) and bare_wording(self.text) in map(bare_wording, asked.wordings)
+        )
+        if not is_same:
             if self.keyless_place and (whole := [text for text in asked.wordings if _is_damaged(self.text, text)]):
                 raise InputError(
                     f'{self.keyless_place}: has "{self.text}" where the form has "{whole[0]}", and no key tells '
                     "whether a spreadsheet lost a character. Restore the wording, and save the sheet as UTF-8."
                 )
             return False
-        return _is_among(self.section, asked.sections) and _is_among(self.parent or None, asked.parents)
+        sections = asked.sections
+        if sections and not self.has_full_section:
+            sections = [
+                LEVEL.join(levels[at:])
+                for own in sections
+                for levels in [own.split(LEVEL)]
+                for at in range(len(levels))
+            ]
+        return _is_among(self.section, sections) and _is_among(self.parent, asked.parents)
 
     @property
     def field(self) -> str:
@@ -102,6 +115,11 @@ def fingerprint(text: str) -> str:
     """ASCII, so that it outlives a spreadsheet that cannot save every letter of the text."""
     words = " ".join(text.split()).lstrip("'")
     return hashlib.sha256(words.encode()).hexdigest()[:10] if words else ""
+
+
+def bare_wording(text: str) -> str:
+    """Without a capital at its start and a mark at its end. Other capitals may count, as in "ALL"."""
+    return text[:1].lower() + text[1:].rstrip(" .:?")
 
 
 def plain_wording(text: str) -> str:

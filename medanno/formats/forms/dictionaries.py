@@ -36,10 +36,12 @@ def read_dictionary(path: Path, text_column: str | None, id_column: str | None) 
         elif re.match("(?i)end[ _]", kind):
             sections = sections[:-1]
         elif kind.lower() not in NOT_QUESTIONS:
-            section = next(filter(None, reversed(sections)), {})
+            *outer, section = list(filter(None, sections)) or [{}]
             form, select = table.cell(row, "form"), SELECT.match(kind)
             options = tuple(choices["", select[1]] if select else choices[form, id_])
-            items.append(Item(id_, texts, form or path.stem, table.place(row), section, options=options))
+            items.append(
+                Item(id_, texts, form or path.stem, table.place(row), section, options=options, outer=tuple(outer))
+            )
     return Contents(items, {})
 
 

@@ -61,7 +61,7 @@ def _walk(form: Json, node: Json, around: Item, counts: Counter[str]) -> Iterato
                 f"{place}: {kind!r} is no type of item. Use one of FHIR's.{did_you_mean(kind, ITEM_TYPES)}"
             )
         if kind == "group":
-            inner = replace(inner, section=texts or around.section)
+            inner = replace(inner, section=texts, outer=(*around.outer, around.section)) if texts else inner
         elif kind != "display":
             counts["choice"] += kind in CHOICE_TYPES
             counts["coded"] += bool(child.get("code"))

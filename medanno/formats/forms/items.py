@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from medanno.formats.forms.coded import Annotation
+from medanno.formats.forms.coded import LEVEL, Annotation
 
 Texts = dict[str, str]
 """One wording for each language tag, the original first. The tag is empty where the file states none."""
@@ -31,6 +31,14 @@ class Item:
     hidden: bool = False
     codes: tuple[Annotation, ...] = ()  # Those that the form has, less our unconfirmed ones.
     is_option: bool = False
+    outer: tuple[Texts, ...] = ()  # The groups around its section, outermost first.
+
+    @property
+    def full_sections(self) -> list[str]:
+        """Its section after the groups around that, in each language."""
+        levels = [level for level in (*self.outer, self.section) if level]
+        tags = dict.fromkeys(tag for level in levels for tag in level)
+        return [LEVEL.join(level.get(tag) or next(iter(level.values())) for level in levels) for tag in tags]
 
 
 class Contents(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 from medanno.errors import InputError, require, some_of
 from medanno.formats.fhir import QUESTIONNAIRE
-from medanno.formats.forms.coded import Annotation, Asked
+from medanno.formats.forms.coded import LEVEL, Annotation, Asked
 from medanno.formats.forms.dictionaries import is_dictionary
 from medanno.formats.forms.fhir import read_fhir
 from medanno.formats.forms.items import Contents, Item, Texts
@@ -49,16 +49,21 @@ class Question:
     codes: tuple[Annotation, ...] = field(default=(), repr=False, compare=False)  # Those that the form has.
     is_option: bool = field(default=False, repr=False, compare=False)
     path: Path | None = field(default=None, repr=False, compare=False)  # Of its file.
-    sections: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Its section in all languages.
+    sections: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Its full section in all languages.
     parents: tuple[str, ...] = field(default=(), repr=False, compare=False)  # Likewise.
+    outer: tuple[str, ...] = field(default=(), repr=False, compare=False)  # The groups around its section.
 
     @property
     def wordings(self) -> list[str]:
         return [self.text, *self.translations]
 
     @property
+    def full_section(self) -> str:
+        return LEVEL.join(filter(None, [*self.outer, self.section]))
+
+    @property
     def asked(self) -> Asked:
-        return Asked(self.wordings, self.sections or [self.section], self.parents or [self.parent])
+        return Asked(self.wordings, [self.full_section, *self.sections], self.parents or [self.parent])
 
     @property
     def field(self) -> str:
@@ -241,7 +246,8 @@ def _question(item: Item, tags: Sequence[str], unstated: str, versions: Sequence
         options=tuple(pick(option.texts) for option in item.options),
         hidden=item.hidden,
         translations=tuple(text for own in versions for text in own.texts.values() if text != item.texts[tag]),
-        sections=tuple(text for own in versions for text in own.section.values()),
+        sections=tuple(text for own in versions for text in own.full_sections),
+        outer=tuple(map(pick, item.outer)),
         parents=tuple(text for own in versions for text in own.parent.values()),
         codes=item.codes,
         is_option=item.is_option,

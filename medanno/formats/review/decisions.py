@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from medanno import migrations
 from medanno.errors import InputError, did_you_mean, require, some_of
 from medanno.formats.forms.coded import NO_CONCEPT, RELATIONS, Annotation, CodedQuestion
 from medanno.formats.review.sheet import SUPERSEDED, Sheet, SheetRow, read_sheet
@@ -122,6 +123,7 @@ class Review:
             form=_first(rows, "form"),
             section=_first(rows, "section") if any("section" in row.cells for row in rows) else None,
             parent=_first(rows, "parent") if any("parent" in row.cells for row in rows) else None,
+            has_full_section=not migrations.has_inner_section_only(_first(rows, "review_format")),
             rejected=frozenset(rejected - {NO_CONCEPT}),
             relations={id_: relation for id_, relation in relations.items() if relation},
             releases={id_: row["decided_under"] or release for id_, row in accepted.items()},

@@ -1,4 +1,4 @@
-"""The files of `--data.known`: review sheets, SSSOM and Usagi files, run files with confirmations, and gold tables."""
+"""The files of `--data.known`: review sheets, SSSOM and Usagi files, and gold tables."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,18 +19,18 @@ from medanno.formats.terminologies.omop_ids import omop_concepts
 
 
 def read_known(paths: Sequence[Path], terminology: Sequence[Path] = ()) -> list[tuple[CodedQuestion, str]]:
-    """Each decision, with the name of its file. OMOP's numbers become the ids that `terminology` gives them."""
+    """Each decision, with the name of its file."""
     files = {path.resolve(): path for path in paths}.values()
-    found = [
-        (own, f"{path.name}: ")
-        for path in files
-        for own in _decisions(path)
-        if own.text and (own.confirmed or own.rejected)
-    ]
-    numbers = {id_ for own, _ in found for id_ in own.confirmed | own.rejected if id_.startswith("OMOP:")}
+    found = [(own, f"{path.name}: ") for path in files for own in _decisions(path) if own.text]
+    return list(zip(with_own_ids([own for own, _ in found], terminology), (name for _, name in found), strict=True))
+
+
+def with_own_ids(decisions: list[CodedQuestion], terminology: Sequence[Path]) -> list[CodedQuestion]:
+    """OMOP's numbers become the ids that the terminology gives those concepts."""
+    numbers = {id_ for own in decisions for id_ in own.confirmed | own.rejected if id_.startswith("OMOP:")}
     vocabularies = [path for path in terminology if numbers and terminology_format(path) == "omop"]
     ids = {id_: own.concept_id for path in vocabularies for id_, own in omop_concepts(path, numbers).items()}
-    return [(_with_ids(own, ids), source) for own, source in found] if ids else found
+    return [_with_ids(own, ids) for own in decisions] if ids else decisions
 
 
 def holds_decisions(path: Path) -> bool:
@@ -48,12 +48,10 @@ def _decisions(path: Path) -> list[CodedQuestion]:
         return read_coded(path)
     if mapped := read_mappings(path):
         return mapped
-    questions, start = read_coded(path), preview(path)
-    if start.has(ANNOTATION_COLUMNS, ["question_id", "confirmed"]):
-        return questions
+    questions = read_coded(path)
     require(
-        not any(held.score is not None for question in questions for held in question.annotations),
-        f"{path}: has scores, so it holds a system's proposals and no decisions. Give --data.known its review sheet.",
+        not any(own.confirmed or any(held.score is not None for held in own.annotations) for own in questions),
+        f"{path}: is a run file, which has proposals and no sections. Give --data.known its review sheet.",
     )
     gold = [replace(own, confirmed=frozenset(own.concepts or [NO_CONCEPT])) for own in questions]
     return gold if all(own.text for own in gold) else _with_wordings(gold, path)
@@ -71,7 +69,7 @@ def _with_wordings(gold: Sequence[CodedQuestion], path: Path) -> list[CodedQuest
     require(
         not (lost := [own.id for own in gold if own.id not in questions]), f"{form}: lacks {some_of(lost)} of {path}."
     )
-    return [replace(own, text=(q := questions[own.id]).text, section=q.section, parent=q.parent) for own in gold]
+    return [replace(own, text=(q := questions[own.id]).text, section=q.full_section, parent=q.parent) for own in gold]
 
 
 def _with_ids(decision: CodedQuestion, ids: Mapping[str, str]) -> CodedQuestion:
@@ -84,4 +82,5 @@ def _with_ids(decision: CodedQuestion, ids: Mapping[str, str]) -> CodedQuestion:
         confirmed=frozenset(map(ours, decision.confirmed)),
         rejected=frozenset(map(ours, decision.rejected)),
         relations={ours(id_): relation for id_, relation in decision.relations.items()},
+        releases={ours(id_): release for id_, release in decision.releases.items()},
     )

@@ -113,7 +113,11 @@ def _usagi_rows(table: Table) -> Iterator[Mapped]:
                 raise InputError(
                     f"{table.place(row)}: {number!r} is no OMOP concept id. Save the file from Usagi again."
                 )
-            concept = Annotation(f"OMOP:{found[1]}", name) if int(found[1]) else Annotation(NO_CONCEPT)
+            concept = (
+                Annotation(f"OMOP:{found[1]}", name)
+                if int(found[1]) and equivalence.upper() != "UNMATCHED"
+                else Annotation(NO_CONCEPT)
+            )
             relation = EQUIVALENCES.get(equivalence.upper(), "") if concept.concept_id else ""
             yield Mapped((id_ or text, text, None), concept, relation)
 

@@ -30,7 +30,6 @@ from medanno.formats.review.sheet import (
 NOT_A_CANDIDATE, IN_FORM = "not a candidate of the last run", "the form has this code"
 KEPT, REPLACED, GONE, NEW_CANDIDATES = "kept", "replaced", "gone", "new candidates"
 MOST_SUGGESTIONS = 20  # Of the decisions on one wording in other contexts.
-VERSION = {"review_format": str(REVIEW_FORMAT)}
 Cells = dict[str, str]
 
 
@@ -147,13 +146,13 @@ class Merge:
                 blocks.append(self._moved(rows, home, entry.field, status))
             else:
                 cells = {"status": status} | (_free_id(entry, taken) if status == NOT_IN_RUN else {})
-                blocks.append([SheetRow(row.cells | cells | VERSION) for row in rows])
+                blocks.append([SheetRow(row.cells | cells) for row in rows])
         return blocks
 
     def _moved(self, rows: Sequence[SheetRow], home: Question, id_: str, status: str = SUPERSEDED) -> list[SheetRow]:
         """Outdated rows follow their file, so that they are found when they count again."""
         cells = {"question_id": id_, "status": status} | self._file_cells(home)
-        return [SheetRow(row.cells | cells | VERSION) for row in rows]
+        return [SheetRow(row.cells | cells) for row in rows]
 
     def _file_cells(self, question: Question) -> Cells:
         return {"file": question.file, "file_path": _relative(question.path, self.review.sheet.path.resolve().parent)}
@@ -168,10 +167,10 @@ def _relative(path: Path | None, folder: Path) -> str:
 
 def _question_cells(proposal: Proposal) -> Cells:
     question = proposal.question
-    return VERSION | {
+    return {
         "form": question.form,
         "question_id": question.id,
-        "section": question.section,
+        "section": question.full_section,
         "parent": question.parent,
         "question": question.text,
         "reading": proposal.reading,
@@ -179,6 +178,7 @@ def _question_cells(proposal: Proposal) -> Cells:
         "language": question.language,
         "terminology": proposal.terminology,
         "key": question_key(question.form, question.text),
+        "review_format": str(REVIEW_FORMAT),
     }
 
 

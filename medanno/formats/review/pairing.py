@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from medanno.formats.forms import Question
-from medanno.formats.forms.coded import CodedQuestion, Lookup, fingerprint
+from medanno.formats.forms.coded import CodedQuestion, Lookup, bare_wording, fingerprint
 from medanno.formats.review.decisions import Review
 from medanno.formats.review.sheet import NOT_IN_RUN, REMOVED, REWORDED
 
@@ -123,7 +123,8 @@ class _File:
         self._by_wording: dict[str, dict[Meaning, Question]] = defaultdict(dict)
         for question in questions:
             for text in question.wordings:
-                self._by_wording[fingerprint(text)][_meaning(question)] = question
+                for key in (fingerprint(text), bare_wording(text)):
+                    self._by_wording[key][_meaning(question)] = question
         self.meaning_of = cache(self._meaning_of)
 
     def would_have(self, entry: CodedQuestion, language: str) -> bool:
@@ -181,7 +182,11 @@ class _File:
 
     def _meaning_of(self, entry: CodedQuestion) -> Meaning | None:
         """That of a question of this file which is asked as the entry was."""
-        alike = [*filter(None, [self.by_field.get(entry.field)]), *self._by_wording.get(entry.wording_key, {}).values()]
+        keys = entry.wording_key, bare_wording(entry.text)
+        alike = [
+            *filter(None, [self.by_field.get(entry.field)]),
+            *(q for key in keys for q in self._by_wording[key].values()),
+        ]
         return next((_meaning(question) for question in alike if entry.is_about(question.asked)), None)
 
     def _is_in_place(self, entry: CodedQuestion) -> bool:
@@ -199,7 +204,7 @@ class _File:
 
 
 def _meaning(question: Question) -> Meaning:
-    return question.text, question.section, question.parent
+    return question.text, question.full_section, question.parent
 
 
 def _natural(field: str) -> list[tuple[int, str]]:

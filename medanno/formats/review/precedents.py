@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from medanno.errors import some_of
 from medanno.formats.forms import Question
-from medanno.formats.forms.coded import NO_CONCEPT, Annotation, CodedQuestion, plain_wording
+from medanno.formats.forms.coded import LEVEL, NO_CONCEPT, Annotation, CodedQuestion, plain_wording
 from medanno.formats.terminologies.concepts import Concepts
-
-CONTEXT_SEPARATOR = " > "
 
 
 @dataclass(eq=False)
@@ -60,7 +58,7 @@ class Precedents:
             is_decided_again = decision.is_superseded and (decision.text, decision.section, decision.parent) in settled
             if (decision.confirmed or decision.rejected) and not is_decided_again:
                 context = context_of(decision.section, decision.parent)
-                wording = CONTEXT_SEPARATOR.join(filter(None, [context, decision.text]))
+                wording = LEVEL.join(filter(None, [context, decision.text]))
                 place = f'{source}{decision.field} ("{wording}")'
                 self.by_decision[decision] = own = Precedent(decision, place, self._carried(decision), bool(context))
                 self.by_wording[plain_wording(decision.text)].append(own)
@@ -88,12 +86,12 @@ class Precedents:
 
 
 def context_of(section: str | None, parent: str | None) -> str:
-    return CONTEXT_SEPARATOR.join(filter(None, [section, parent]))
+    return LEVEL.join(filter(None, [section, parent]))
 
 
 def applicable(precedents: Sequence[Precedent], question: Question) -> list[Precedent]:
     """Those of the question's own section and parent; if there are none, those that need no context."""
-    context = plain_wording(context_of(question.section, question.parent))
+    context = plain_wording(context_of(question.full_section, question.parent))
     same = [own for own in precedents if plain_wording(own.context) == context]
     return same or [own for own in precedents if not own.needs_context]
 
