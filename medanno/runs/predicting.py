@@ -14,6 +14,7 @@ from medanno.errors import require
 from medanno.formats.forms.coded import Annotation
 from medanno.formats.images.folder import ImageSample
 from medanno.formats.images.pictures import open_image
+from medanno.formats.text import stated_encoding
 from medanno.inputs.images import image_inputs
 from medanno.inputs.services import require_named_services
 from medanno.inputs.sources import require_default_transform
@@ -71,7 +72,8 @@ def embed_samples(
     """Questions are embedded as they are worded, which needs no terminology."""
     encoders = _with_vectors(encoders)
     if isinstance(data, FormData):
-        parts = [own.embed_questions(own.texts(samples, device), device, data.fast, stores) for own in encoders]
+        with stated_encoding(data.encoding):
+            parts = [own.embed_questions(own.texts(samples, device), device, data.fast, stores) for own in encoders]
     else:
         split = Split(list(samples), lambda: image_inputs(encoders, samples, device, data.workers(device), data.fast))
         parts = [split.vectors(encoder).numpy() for encoder in encoders]

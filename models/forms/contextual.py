@@ -22,6 +22,7 @@ from medanno.encoders.sentence import Pooling
 from medanno.errors import require
 from medanno.formats.forms.annotations import Annotation
 from medanno.formats.review.precedents import Precedents
+from medanno.formats.text import STATED_ENCODING, stated_encoding
 from medanno.lists import as_list
 from medanno.metrics.forms import RESULT_SIZES
 from medanno.models.forms.base import Annotator
@@ -129,7 +130,9 @@ class ContextualAnnotator(Annotator):
         names = [PAPER_MODELS.get(name, name) for name in as_list(self.encoder)]
         poolings = self.pooling if isinstance(self.pooling, list) else [self.pooling] * len(names)
         reading: dict[str, Any] = {"cleans": 1 + self.drop_tags, "prompts": (self.query_prompt, self.name_prompt)}
-        table_entries(glossary_files(as_list(self.glossary)), "")  # A faulty table fails before a model is downloaded.
+        # A faulty table fails before a model is downloaded. Its encoding is judged later, with the data's at hand.
+        with stated_encoding(STATED_ENCODING.get() or "latin-1"):
+            table_entries(glossary_files(as_list(self.glossary)), "")
         translator = translator_name(self.translator, self.chat_model)
         self.encoders = [QuestionEncoder(translator, *own, **reading) for own in zip(names, poolings, strict=True)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from pytorch_lightning import Trainer
 
+import medanno
 from medanno.datamodules import ImageData
 from medanno.errors import InputError
 from medanno.formats.forms.folder import shown_questions
@@ -159,3 +160,15 @@ def test_a_datamodule_reads_the_tables_of_images_in_its_encoding(own_data):
     trainer = Trainer(logger=False, enable_checkpointing=False, enable_progress_bar=False, accelerator="cpu")
     model, data = ConstantCaption(), ImageData(root=str(own_data), encoding="cp1251")
     assert trainer.test(model, datamodule=data, verbose=False)[0]["test_bleu"] == pytest.approx(1)
+
+
+def test_a_glossary_is_read_in_the_datas_encoding(sentence_model, tmp_path):
+    (path := tmp_path / "glossary.csv").write_text("text,translation\nГоловная боль,headache\n", "cp1251")
+    model = {"encoder": [str(sentence_model)], "glossary": [str(path)], "reading_weights": [1]}
+    data = {"terminology": {"C1": "Headache", "C2": "Cough"}, "language": "ru"}
+    (prediction,) = medanno.load("forms/best", model=model, data=data | {"encoding": "cp1251"}).predict(
+        ["Головная боль"]
+    )
+    assert prediction.reading.lower() == "headache"
+    with pytest.raises(InputError, match="like cp1251"):
+        medanno.load("forms/best", model=model, data=data).predict(["Головная боль"])

@@ -21,7 +21,11 @@ def read_fhir_terms(path: Path, scan: Scan) -> Iterator[Name]:
         for resource in resources_in(path, KINDS):
             title, language = resource.get("name") or resource.get("id") or path.stem, resource.get("language", "")
             declared = elements(resource, "property") + elements(resource.get("expansion", {}), "property")
-            meanings = {own.get("code"): own["uri"] for own in declared if "/concept-properties#" in own.get("uri", "")}
+            meanings = {
+                own["code"]: own["uri"]
+                for own in declared
+                if "code" in own and "/concept-properties#" in own.get("uri", "")
+            }
             for system, concept in _concepts(resource, path, scan):
                 code, is_retired = str(concept["code"]), _is_suppressed(concept, meanings)
                 scan.counts["codes"] += 1
