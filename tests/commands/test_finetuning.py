@@ -150,7 +150,7 @@ def test_arrays_tensors_and_files_give_the_same_vectors(cli, tagger, data, tmp_p
     assert stored["ids"].tolist() == predictor.embed(path).ids == [path.stem]
     for given in (path, array, torch.from_numpy(array).permute(2, 0, 1)[None] / 255):
         assert np.allclose(predictor.embed(given).vectors, stored["vectors"], atol=1e-5)
-        assert predictor.predict(given)[0].concepts == predictor.predict(path)[0].concepts
+        assert predictor.predict(given)[0].concepts == predictor.predict(path)[0].concepts != []
 
 
 @pytest.mark.parametrize("recipe", ["concepts/best", "concepts/tagger --model.lr 0.05 --trainer.max_epochs 15"])

@@ -44,7 +44,7 @@ def test_it_learns_the_captions_and_predicts_without_its_source(cli, family, fla
     losses = [
         float(row["valid_loss"]) for row in rows_of(tmp_path / "run/logs/version_0/metrics.csv") if row["valid_loss"]
     ]
-    assert losses[-1] < losses[0]
+    assert losses[-1] < 0.8 * losses[0]
     (tmp_path / "net").rename(tmp_path / "gone")
     assert medanno.load(tmp_path / "run").predict(Image.new("L", (9, 9)))[0].caption
     if family == "idefics3":

@@ -28,8 +28,9 @@ def assert_cases_are_whole(parts):
 
 
 def test_given_splits_are_used_as_they_are(data):
-    for name, samples in splits_of(data).items():
-        assert ids(samples) == sorted(row["ID"] for row in rows_of(data / f"{name}_concepts.csv"))
+    splits = splits_of(data)
+    for name in ("train", "valid", "test"):
+        assert ids(splits[name]) == sorted(row["ID"] for row in rows_of(data / f"{name}_concepts.csv"))
 
 
 @pytest.mark.parametrize(("task", "shares"), [("concepts", [0.8, 0.1, 0.1]), ("captions", [0.6, 0.2, 0.2])])
