@@ -25,8 +25,8 @@ def refuse():
     raise InputError("scan.png: is not on this node.")
 
 
-def without_bars(text):
-    return [line for line in text.splitlines() if line.strip() and "%|" not in line]
+def messages(text):
+    return [line for line in text.splitlines() if line.strip() and "%|" not in line and "batch size" not in line]
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def train(data, encoder, tmp_path):
 def test_an_input_error_on_one_rank_ends_both_with_one_message(train, target, rank):
     first, second = launch(2, [train], Trap(target, 1, refuse, rank))
     assert (first.code, second.code) == (2, 2)
-    assert (without_bars(first.err), second.err) == (["medanno: scan.png: is not on this node."], "")
+    assert (messages(first.err), second.err) == (["medanno: scan.png: is not on this node."], "")
 
 
 def test_a_mistyped_flag_is_reported_once(train):
@@ -58,8 +58,8 @@ def test_an_image_that_breaks_under_a_loaders_worker(own_data, encoder, cold_cac
     line = f"train --config concepts/finetune --model.encoder {encoder} --data.root {own_data} --data.num_workers 1 --out {tmp_path}/run"
     damage = partial(Path.write_text, own_data / "images/train000a.jpg", "no picture")
     first, second = launch(2, [line], Trap(f"{TAGGER}.create_layers", 1, damage))
-    assert (first.code, second.code, len(without_bars(first.err)), second.err) == (2, 2, 1, "")
-    assert without_bars(first.err)[0].startswith(f"medanno: {own_data}/images/train000a.jpg: is not a readable image")
+    assert (first.code, second.code, len(messages(first.err)), second.err) == (2, 2, 1, "")
+    assert messages(first.err)[0].startswith(f"medanno: {own_data}/images/train000a.jpg: is not a readable image")
 
 
 def test_a_signal_to_one_rank_ends_an_evaluation_on_both(tagger, data, tmp_path):
