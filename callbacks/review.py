@@ -28,7 +28,7 @@ CHANGES = {
     REWORDED: "are reopened, because their wording, section or parent has changed",
     REMOVED: "are no longer in the form. Their rows stay, and are not exported",
     REPLACED: "are reopened, because their concept is retired. Its successor is proposed",
-    GONE: "are reopened, because their concept is not in this release",
+    GONE: "are reopened, because their concept is not in this release under its name",
     NEW_CANDIDATES: 'are reopened, because they had "no concept" and this release has new candidates',
 }
 

@@ -14,6 +14,7 @@ from scipy.special import softmax
 from medanno.annotation.cleanup import clean_question
 from medanno.annotation.shortlist import Weights
 from medanno.annotation.spelling import folded
+from medanno.annotation.structure import qualifier_of
 from medanno.errors import some_of
 from medanno.formats.forms import Question
 from medanno.formats.forms.coded import Annotation
@@ -263,8 +264,8 @@ def answer_of(precedent: Precedent) -> Answer:
 
 @lru_cache(maxsize=2**16)
 def _marks(text: str) -> Hashable:
-    """What a near variant must share: "HER2+" is no variant of "HER2-"."""
-    return tuple(re.findall(r"[<>≤≥≠+↑↓]|-(?= |$)", plain(text)))
+    """What a near variant must share: "HER2+" is no variant of "HER2-", nor "No fever" of "Fever"."""
+    return qualifier_of(text), *re.findall(r"[<>≤≥≠+↑↓]|-(?= |$)", plain(text))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

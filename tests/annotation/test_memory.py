@@ -121,7 +121,13 @@ def test_with_encoders_a_decision_leaves_its_section_only_if_its_wording_carries
         for text, section, name in decided
     ]
     memory = ConfidenceMemory(Precedents([(own, "") for own in decisions], None), None, 0.35, embed)
-    expected = {"Present?": [], "Thrombocytes": ["Platelet count"], "HER2-": [], "Fieberschübe": ["Fieber"]}
+    expected = {
+        "Present?": [],
+        "Thrombocytes": ["Platelet count"],
+        "HER2-": [],
+        "Fieberschübe": ["Fieber"],
+        "Kein Fieberschub": [],
+    }
     memory.meet(questions := [Question("n", text, section="Diarrhoea") for text in expected], embed)
     nothing = FormPrediction("n", "", [], {1: [], 5: []}, "")
     assert {question.text: memory.amended(question, nothing).concepts for question in questions} == expected

@@ -72,7 +72,7 @@ def test_a_new_release_reopens_what_it_changes_until_the_old_one_is_back(cli, pr
     for name in ("out.csv", "out.tsv"):
         assert "lacks C9000001 of q1" in cli(f"export {name} --terminology terms2.csv --out o.tsv", code=2).err
     warnings = predict("release/form.csv", terminology="terms2.csv").err
-    assert all(part in warnings for part in ("not in this release: q1.", "new candidates: q2."))
+    assert all(part in warnings for part in ("under its name: q1.", "new candidates: q2."))
     for _ in range(2):
         assert read_annotations(Path("out.csv")) == {"q1": (NEW_FEVER,), "q2": (GOUT,), "q3": (COUGH,)}
         exported = mappings("release/review.csv --terminology terms2.csv", "object_source_version")
@@ -93,7 +93,7 @@ def test_a_retired_code_leaves_an_exported_copy(cli, predict):
 
 
 def test_a_typed_id_is_retired_as_an_accepted_one_is_but_is_no_longer_taken(predict):
-    assert "not in this release: q1" in predict("typed/form.csv", terminology="terms2.csv").err
+    assert "under its name: q1" in predict("typed/form.csv", terminology="terms2.csv").err
     assert not confirmed()
     decide(Path("typed/review.csv"), {"q1": "C9000011"})
     assert "has no concept C9000011" in predict("typed/form.csv", terminology="terms2.csv", code=2).err
@@ -240,3 +240,18 @@ def test_known_decisions_go_by_section_release_and_rejection(predict):
     assert rows[2]["remark"] == f"like what was {rows[1]['remark']}"
     predict("known/form.csv", "--data.known known/review.csv", "terms2.csv", sheet="new.csv")
     assert (confirmed(), rows_in(Path("known/new.csv"))[1]["suggestion"]) == ({}, rows[1]["remark"])
+
+
+def test_an_id_that_has_passed_to_another_concept_is_reopened(predict):
+    Path("old.csv").write_text("concept_id,name\n1,Fever\n2,Cough\n")
+    Path("new.csv").write_text("concept_id,name\n1,Abscess\n2,Tussis\n2,cough\n")
+    predict("release/form.csv", terminology="old.csv", sheet="local.csv")
+    decide(Path("release/local.csv"), {"q1 1": "accept", "q3 2": "accept"})
+    predict("release/form.csv", terminology="new.csv", sheet="local.csv")
+    assert (read_annotations(Path("out.csv"))["q1"], confirmed()) == ((), {"q3": "2"})
+
+
+def test_a_gold_tables_section_counts(predict):
+    Path("gold.csv").write_text(f"question_id,question,section,concept_id\na,Present?,Cough,{COUGH}\n")
+    predict("known/form.csv", "--data.known gold.csv", sheet="")
+    assert read_annotations(Path("out.csv"))["n1"] == ()

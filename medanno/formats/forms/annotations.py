@@ -26,9 +26,9 @@ from medanno.formats.text import decode
 from medanno.progress import warn_once
 
 RUN_HEADINGS = ("question_id", "concept_id", "question", "name", "source", "code", "score", "rank", "terminology")
-ANNOTATION_COLUMNS = {heading: (heading,) for heading in (*RUN_HEADINGS, "confidence", "confirmed")} | {
-    "concept_id": ("concept_id", "concept_ids", "concept", "CUI", "CUIs")
-}
+ANNOTATION_COLUMNS = {
+    heading: (heading,) for heading in (*RUN_HEADINGS, "confidence", "confirmed", "section", "parent")
+} | {"concept_id": ("concept_id", "concept_ids", "concept", "CUI", "CUIs")}
 EMPTY_CELLS = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
 ANNOTATION_REQUIRED = ("question_id", "concept_id")
 
@@ -118,6 +118,8 @@ def _coded(table: Table, id_: str, rows: Sequence[Row]) -> CodedQuestion:
         is_calibrated=any(table.cell(row, "confidence") for row in rows),
         confirmed=frozenset(concept for concept, verdict in verdicts.items() if verdict in ("yes", *RELATIONS)),
         wording_key=fingerprint(text),
+        section=table.cell(rows[0], "section") or None,
+        parent=table.cell(rows[0], "parent") or None,
         relations={concept: verdict for concept, verdict in verdicts.items() if verdict in RELATIONS},
     )
 

@@ -67,6 +67,7 @@ class CodedQuestion:
     rejected: frozenset[str] = frozenset()
     relations: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Of confirmed concepts, where stated.
     releases: Mapping[str, str] = dataclasses.field(default_factory=dict)  # That each was confirmed under.
+    names: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)  # That the person saw.
     keyless_place: str = ""  # Its row, if its wording has no key to vouch for it.
 
     def is_about(self, asked: Asked) -> bool:

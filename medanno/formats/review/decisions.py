@@ -127,6 +127,9 @@ class Review:
             rejected=frozenset(rejected - {NO_CONCEPT}),
             relations={id_: relation for id_, relation in relations.items() if relation},
             releases={id_: row["decided_under"] or release for id_, row in accepted.items()},
+            names={
+                id_: {own[id_]["name"], _name(own[id_])} for id_ in accepted if id_ in own and not own[id_].has_typed_id
+            },
             keyless_place=self.sheet.place(rows[0]) if all(row.is_keyless for row in rows) else "",
         )
 

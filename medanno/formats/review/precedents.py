@@ -76,7 +76,7 @@ class Precedents:
     def _carried(self, decision: CodedQuestion) -> dict[str, str]:
         concepts, carried = self.concepts, {}
         for id_ in (id_ for id_ in decision.concepts if id_ in decision.confirmed):
-            if concepts is None or id_ in concepts.ids:
+            if concepts is None or (id_ in concepts.ids and id_ not in concepts.retired(decision)):
                 carried[id_] = f"accepted as {decision.relations[id_]}" if id_ in decision.relations else "accepted"
             else:
                 carried |= dict.fromkeys(concepts.successors.get(id_, ()), f"succeeds {id_}, which was accepted")

@@ -1,11 +1,12 @@
 """Concepts by id, for the ids that people have decided on."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from medanno.formats.forms.coded import Annotation, CodedQuestion, is_other_release
-from medanno.formats.terminologies.code_systems import kind_of
+from medanno.formats.terminologies.code_systems import kind_of, system_of
 from medanno.formats.terminologies.names import Name
 
 MAIN_NAMES = (":preferred", ":label", ":long-name", ":fsn", ":display")
@@ -29,9 +30,9 @@ class Concepts:
         return not any(is_other_release(self.release, earlier) for earlier in question.releases.values())
 
     def retired(self, question: CodedQuestion) -> list[str]:
-        """The concepts that were confirmed under another release, and that this one lacks."""
-        missing = (id_ for id_ in question.releases if id_ and id_ not in self.ids)
-        return [id_ for id_ in missing if is_other_release(self.release, question.releases[id_]) and self.covers(id_)]
+        """The concepts that were confirmed under another release, and that this one lacks or has given other names."""
+        earlier = (id_ for id_, release in question.releases.items() if id_ and is_other_release(self.release, release))
+        return [id_ for id_ in earlier if self.covers(id_) and not self._has(id_, question.names.get(id_))]
 
     def named(self, annotation: Annotation) -> Annotation:
         """With the concept's main name, if it is known."""
@@ -41,6 +42,16 @@ class Concepts:
     def prefer(self, names: Iterable[Name]) -> None:
         for name in names:
             self.names.setdefault(name.concept_id, []).insert(0, name)
+
+    def _has(self, id_: str, names: Collection[str] | None) -> bool:
+        """A local terminology may give an id to another concept. A spreadsheet may have lost letters beyond ASCII."""
+        if not names or id_ not in self.names or system_of(id_):
+            return id_ in self.ids
+        now, then = (
+            {re.sub("[^a-z0-9]", "", text.lower()) for text in own}
+            for own in ((n.name for n in self.names[id_]), names)
+        )
+        return not now.isdisjoint(then)
 
     @cached_property
     def _kinds(self) -> set[str]:
