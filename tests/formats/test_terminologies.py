@@ -186,6 +186,14 @@ def test_table(file):
     assert list(read_names([file("t.csv", TABLE)])) == [Name("007", "Itch", "own:label", "007", "skin")]
 
 
+def test_decimal_codes_stay_apart_and_an_empty_cell_is_no_synonym(tmp_path):
+    (path := tmp_path / "local.csv").write_text(
+        "code,name,synonyms\n8140.0,Adenoma,NA\n8140.3,Cancer,nan\n8140,Group,-\n"
+    )
+    found = [(name.concept_id, name.name) for name in read_names([path])]
+    assert found == [("8140.0", "Adenoma"), ("8140.3", "Cancer"), ("8140", "Group")]
+
+
 def test_a_name_has_plain_single_spaces(file):
     assert names(file("t.csv", 'concept_id,name\nC1,"Dry\xa0skin\n of hand"\n')) == ["Dry skin of hand"]
 

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 from medanno.errors import InputError, some_of
@@ -43,6 +44,11 @@ class Table:
         """The row's text in that column; empty where the table or the row lacks it."""
         position = self.positions.get(column, len(row.cells))
         return row.cells[position] if position < len(row.cells) else ""
+
+    @cached_property
+    def columns_with_fractions(self) -> set[int]:
+        """The positions at which some cell is a number such as 8140.3."""
+        return {n for row in self.rows for n, cell in enumerate(row.cells) if re.fullmatch(r"\d+\.\d*[1-9]\d*", cell)}
 
     def place(self, row: Row) -> str:
         return f"{self.path}, {self.row_word} {row.line}"

@@ -26,6 +26,7 @@ TABLE_COLUMNS = {
     "synonyms": ("synonyms", "aliases", "synonym", "alias"),
 }
 TABLE_REQUIRED = ("id", "name")
+EMPTY_CELLS = ("", "NA", "N/A", "None", "NULL", "nan", "NaN", "-")  # As R, pandas, databases and people write them.
 ORDER_WITHOUT_HEADER = ("id", "name", "source", "group")
 
 
@@ -82,7 +83,7 @@ def _names_in(table: Table, scan: Scan) -> Iterator[Name]:
         for text in _listed(name):
             if scan.keeps(source, language):
                 yield Name(id_, text, source, code, group)
-        for text in _listed(synonyms, "|;\n") if synonyms else ():
+        for text in _listed(synonyms, "|;\n") if synonyms not in EMPTY_CELLS else ():
             if scan.keeps(role := f"{source or 'table'}:synonym", language):
                 yield Name(id_, text, role, code, group)
 
