@@ -20,7 +20,7 @@ BOTH = "--label_column [Edema,Mass]"
         ("ID,Sex,Edema,Mass\na1,1,1,1\na2,0,0,1\na3,1,1,0\n", "fill Sex", BOTH),
         ("ID,isPortable,AP view,Edema,Mass\na1,1,1,1,1\na2,0,0,0,1\na3,1,0,1,0\n", "isPortable, AP view", BOTH),
         ("ID,Edema,Mass,Hernia\na1,1,1,0\na2,0,1,?\na3,1,0,1\n", "line 3: Hernia is '?'", BOTH),
-        ("ID,Edema,Mass,Hernia\na1,1,1,2\na2,0,1,3\na3,1,0,0\n", "line 2: Hernia is '2'", BOTH),
+        ("ID,Edema,Mass,Hernia\na1,1,1,2\na2,0,1,1\na3,1,0,0\n", "line 2: Hernia is '2'", BOTH),
         ("ID,Edema,Mass,Hernia\na1,1,1,\na2,0,1,x\na3,1,0,\n", "line 3: Hernia is 'x'", BOTH),
         ("ID,Edema,Mass,Label\na1,1,1,1\na2,0,1,0\na3,1,0,1\n", "may be in Label", BOTH),
         ("ID,Edema,Mass,Label\na1,1,1,ill\na2,0,1,ill\na3,1,0,well\n", "may be in Label", BOTH),
@@ -55,6 +55,7 @@ def test_the_named_flag_settles_the_doubt(cli, gold, cause, flags, tmp_path):
         ("ID,label\na,5100011.0\nb,\nc,250.0\n", {}, ["5100011", "", "250.0"]),
         ("ID,label\na,Mass\nb,NA\nc,#N/A\n", {}, ["Mass", "", ""]),
         ('"ID","label"\n"a","Mass"\n"b",NA\n"c","NA"\n', {}, ["Mass", "", "NA"]),
+        ("ID,Edema,Mass,visit,Prior surgery\na,WAHR,0,1,yes\nb,FALSCH,1,1,no\nc,FALSCH,0,2,no\n", {}, ["Edema", "Mass", ""]),
         ("ID,grade\na,1\nb,0\nc,2\n", {}, ["1", "0", "2"]),
         ("ID,Sex,Age,Lateral tear,Mass\na,F,1,1,0\nb,M,40,0,1\nc,F,50,0,0\n", {}, ["Lateral tear", "Mass", ""]),
         ("ID,Label,Edema,Mass\na,Edema,1,0\nb,Mass,0,1\nc,,0,0\n", {}, ["Edema", "Mass", ""]),
@@ -121,9 +122,9 @@ def test_an_unreadable_folder_is_a_fault(tmp_path, monkeypatch):
 
 
 def table(*headings):
-    """Twelve images of six patients. Each image is a study of its own."""
+    """Two images each of twelve patients. Each image is a study of its own."""
     cells = {"ID": "i{0}", "CUIs": "X{1}", "Caption": "Text", "study_id": "S{0}", "Age": "4{1}", "site_id": "H{2}"}
-    rows = [",".join(cells.get(h, "P{1}") for h in headings).format(n, n // 2, n % 2) for n in range(12)]
+    rows = [",".join(cells.get(h, "P{1}") for h in headings).format(n, n // 2, n % 2) for n in range(24)]
     return "\n".join([",".join(headings), *rows])
 
 
@@ -146,9 +147,16 @@ def samples_in(root, files, **named):
 )  # fmt: skip
 def test_patients_are_found_in_any_table(files, tmp_path, capsys):
     folder, samples = samples_in(tmp_path, files)
-    assert {sample.id: sample.case for sample in samples} == {f"i{n}": f"P{n // 2}" for n in range(12)}
+    assert {sample.id: sample.case for sample in samples} == {f"i{n}": f"P{n // 2}" for n in range(24)}
     folder.require_cases(samples)
     assert not capsys.readouterr().err
+
+
+def test_one_patient_may_be_spelt_in_several_ways(tmp_path):
+    _, samples = samples_in(
+        tmp_path, {"labels_csv": "ID,CUIs,MRN\na,X,007\nb,X,7\nc,X,7.0\nd,X,p7\ne,X,P7\nf,X,0\ng,X,\n"}
+    )
+    assert [sample.case for sample in samples] == ["007", "007", "007", "P7", "P7", "0", ""]
 
 
 def test_chexperts_patients_are_in_its_paths(tmp_path):
@@ -172,18 +180,18 @@ def test_a_column_that_may_hold_patients_must_be_named_before_a_cut(files, tmp_p
         folder.require_cases(samples)
     folder, samples = samples_in(tmp_path, files, case_column="anon")
     folder.require_cases(samples)
-    assert ({sample.case for sample in samples}, capsys.readouterr().err) == ({f"P{n}" for n in range(6)}, "")
+    assert ({sample.case for sample in samples}, capsys.readouterr().err) == ({f"P{n}" for n in range(12)}, "")
 
 
 @pytest.mark.parametrize("metadata", ["ID,Patient\ni0,P0\n", "Bild,Patient\ni0,P0\n"])
 def test_so_must_images_that_the_table_of_cases_lacks(metadata, tmp_path):
     folder, samples = samples_in(tmp_path, {"labels_csv": table("ID", "CUIs"), "metadata_csv": metadata})
-    with pytest.raises(InputError, match=r"no row for 1[12] of 12 images"):
+    with pytest.raises(InputError, match=r"no row for 2[34] of 24 images"):
         folder.require_cases(samples)
 
 
 def test_a_cut_that_knows_no_cases_says_so(tmp_path, capsys):
     warn_once.cache_clear()
-    folder, samples = samples_in(tmp_path, {"labels_csv": table("ID", "CUIs", "Age", "site_id")})
+    folder, samples = samples_in(tmp_path, {"labels_csv": table("ID", "CUIs", "Age", "site_id", "class_id")})
     folder.require_cases(samples)
-    assert "No patient or study is known for 12 of 12 images" in capsys.readouterr().err
+    assert "No patient or study is known for 24 of 24 images" in capsys.readouterr().err

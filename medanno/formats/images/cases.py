@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from medanno.errors import InputError
 from medanno.formats.images.ids import listed_path, renamed_to, table_ids
@@ -12,7 +13,10 @@ from medanno.formats.tables.table import Row, Table, plain_heading
 
 PATIENT_FOLDER = re.compile(r"(?i)(?:^|/)(patient[-_]?\d+)/")
 ID_WORD = re.compile(r"u?id|no|nr|num(ber)?|key|hash|pseudonym|pat|pati\w+|subj\w*|person|proband")
-MEASURE_WORD = re.compile("date|time|year|age|size|width|height")
+OTHER_WORD = re.compile(
+    "date|time|year|age|size|width|height|acquired|slice|instance|frame|level|lesions?"
+    "|class|category|label|icd|site|scanner|reader|rad"
+)
 CODE = re.compile(r"[A-Za-z]+[-_ ]?\d[\w-]*|\d{5}[\d.]*|[0-9a-f-]{8,}")
 
 
@@ -29,8 +33,8 @@ def cases_of(images: Mapping[str, Labelled], tables: Sequence[Table]) -> dict[st
     for id_, rows in known.items():
         studies = [row.study for row in rows if row.study]
         cases[id_] = patients[id_] or next(filter(None, map(of_study.get, studies)), "") or "".join(studies[:1])
-    # pandas adds .0 to the numbers of a file in which a cell is empty.
-    return {id_: case.removesuffix(".0") for id_, case in cases.items() if case}
+    spellings = {_plain_id(case): case for case in sorted(cases.values(), reverse=True)}
+    return {id_: spellings[_plain_id(case)] for id_, case in cases.items() if case}
 
 
 def listed_in(table: Table) -> dict[str, Labelled]:
@@ -65,6 +69,11 @@ def _rows_by_image(table: Table) -> dict[str, Row]:
     return dict(zip(table_ids(column(table, table.positions["id"])), table.rows, strict=True))
 
 
+def _plain_id(case: str) -> str:
+    """Spreadsheets drop leading zeros, pandas adds .0, and people mix up letter case."""
+    return case.casefold().removesuffix(".0").lstrip("0") or case[:1]
+
+
 def _patient(rows: Sequence[Labelled]) -> str:
     """CheXpert names its patients in the images' paths alone."""
     folder = PATIENT_FOLDER.search(listed_path(rows[-1].cell))
@@ -74,6 +83,7 @@ def _patient(rows: Sequence[Labelled]) -> str:
 def _is_like_ids(heading: str, cells: Sequence[str]) -> bool:
     """Sites, scanners and readers are fewer than patients."""
     words, values = heading_words(heading), set(cells) - {""}
-    if len(values) < max(5, math.sqrt(len(cells)) / 4) or any(map(MEASURE_WORD.fullmatch, words)):
+    if len(values) < max(10, math.sqrt(len(cells)) / 4) or any(map(OTHER_WORD.fullmatch, words)):
         return False
-    return any(map(ID_WORD.fullmatch, words)) or all(map(CODE.fullmatch, values))
+    is_in_runs = len(list(groupby(filter(None, cells)))) == len(values) and all(map(str.isdigit, values))
+    return is_in_runs or any(map(ID_WORD.fullmatch, words)) or all(map(CODE.fullmatch, values))

@@ -26,6 +26,7 @@ CASES = ("Case", "case_id", "study_id", "uid", "StudyInstanceUID", "study_uid", 
 PATIENTS = (
     *("Patient", "patient_id", "subject_id", "MRN", "Subject", "PatientNumber", "patient_no", "patient_nr"),
     *("pat_id", "participant_id", "participant", "person_id", "MedicalRecordNumber", "Patienten-ID", "pid"),
+    *("Paciente", "EMPI", "donor", "donor_id"),
 )
 HEADINGS = {
     "id": ID_HEADINGS,

@@ -15,23 +15,26 @@ MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "-1": -1, "-
 MARKS |= {f"{text}0": mark for text, mark in MARKS.items() if "." in text}
 MARKS |= {text.replace(".", ","): mark for text, mark in MARKS.items()}
 MARKS |= {text.replace("-", "\N{MINUS SIGN}"): mark for text, mark in MARKS.items()}
-NAMED_MARKS = MARKS | dict.fromkeys(("yes", "y", "ja", "x", "positive", "present"), 1)
-NAMED_MARKS |= dict.fromkeys(("no", "n", "nein", "negative", "absent"), 0)
+MARKS |= {"wahr": 1, "falsch": 0, "vrai": 1, "faux": 0}  # Excel's TRUE and FALSE in other languages.
+NAMED_MARKS = MARKS | dict.fromkeys(("yes", "y", "ja", "oui", "si", "sí", "x", "+", "pos", "positive", "present"), 1)
+NAMED_MARKS |= dict.fromkeys(("no", "n", "nein", "non", "-", "neg", "negative", "absent"), 0)
 """What a column that the user names may hold."""
 
 LIKE_A_MARK = re.compile(r"-?[01]([.,]0+)?(e\+?0+|[^\w.,/-].*)?")
 CLASS_HEADINGS = {*map(plain_heading, HEADINGS["concepts"]), "class", "classid", "category", "target", "y"}
 DIAGNOSIS = re.compile("(diagnos[ie]s?|finding|patholog(y|ie)|disease|befund|class|category)s?")
 COVARIATE = re.compile(
-    "sex|gender|geschlecht|portable|smok(er|ing)|raucher|(in|out)patient|icu|fold|split|train(ing)?|test|valid(ation)?"
+    "sex[eo]?|gender|geschlecht|portable|smok(er|ing)|raucher|(in|out)patient|icu|fold|train(ing)?|valid(ation)?"
     "|scanner|vendor|manufacturer|race|ethnicity|insur(ed|ance)|cohort|(ex|in)clude|reviewed|verified|consent|qc"
-    "|deceased|died|mortality|survived"
+    "|deceased|died|mortality|survived|holdout|selected|annotated|label+ed|report|version|weiblich|m(ä|ae)nnlich"
+    "|prior|previous|history|rotated|cropped|flipped|blurry"
 )
 """A word of a heading that says that the column is no finding."""
 COVARIATE_ALONE = re.compile(
     "(fe)?male|wom[ae]n|m[ae]n|age|adult|child|p(a?e)diatric|pregnan(t|cy)|view|ap|pa|frontal|lateral(ity)?|left|right"
     "|side|supine|erect|upright|position|projection|mobile|bedside|contrast|site|cent(er|re)|hospital|emergency|urgent"
     "|quality|usable|checked|val|dead|death|alive|follow|up|is|has|was|over|under|patient|image|flag|enhanced"
+    "|split|test|set|m|f"
 )
 """The same, if the heading has no other words: Lateral is no finding, but Lateral meniscus tear is."""
 REMEDY = "Name the columns of concepts with --data.label_column"
@@ -48,7 +51,7 @@ def mark_positions(table: Table) -> list[int]:
 
 
 def is_covariate(heading: str) -> bool:
-    words = [word for word in heading_words(heading) if len(word) > 1]
+    words = [word for word in heading_words(heading) if len(word) > 1 or word == heading.lower()]
     return any(map(COVARIATE.fullmatch, words)) or (bool(words) and all(map(COVARIATE_ALONE.fullmatch, words)))
 
 
@@ -77,7 +80,10 @@ def unnamed_findings(table: Table) -> list[int]:
         heading, odd = table.headings[position], cells.keys() - MARKS.keys()
         if not odd or is_covariate(heading):
             continue
-        is_damaged = _is_mostly_marks(cells) or (len(odd) <= 3 and not cells.keys().isdisjoint(NAMED_MARKS))
+        if all(map(str.isdigit, odd)):  # A finding's grades start at 0, and are mostly that; a count of visits is not.
+            is_damaged = "0" in cells and _is_mostly_marks(cells)
+        else:
+            is_damaged = _is_mostly_marks(cells) or (len(odd) <= 3 and not cells.keys().isdisjoint(NAMED_MARKS))
         if is_damaged or DIAGNOSIS.fullmatch(plain_heading(heading)):
             row, cell = next(p for p in zip(table.rows, column(table, position), strict=True) if p[1].lower() in odd)
             raise InputError(
