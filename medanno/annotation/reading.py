@@ -31,6 +31,7 @@ from medanno.translators.glossary import built_in_entries, table_entries
 
 DING, NONE = "ding", "none"
 HANDICAP = 0.05
+AS_WRITTEN, COGNATES_ONLY = 4.0, 0.5  # How good a question's English is, where a translation's is 1.
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ class Query:
 class Reading:
     """A concept scores by the best of `queries`. `parts` are the terms that the question joins, each searched alone.
 
-    `is_english` says that the question came in English, and was not translated here.
+    `english_weight` multiplies the weight of an encoder that reads only English.
     """
 
     queries: Sequence[Query]
     section: Query
     parts: Sequence[Query] = ()
     qualifier: Qualifier = Qualifier.NONE
-    is_english: bool = False
+    english_weight: float = 1.0
 
 
 def query_vectors(
@@ -125,7 +126,9 @@ class FormReader:
         qualifier = qualifier_of(queries[0].text) | qualifier_of(question.text) | around & Qualifier.FAMILY
         parts = [self._query(part, language) for part in parts_of(term)]
         parts = [[*self._in_english_alone([part], language), part][0] for part in parts]
-        return Reading(queries, section, parts, qualifier, is_english=language == "en" and not rewrite)
+        reader = self._word_for_word(language)
+        weight = AS_WRITTEN if language == "en" else 1.0 if reader.own or reader.built_in else COGNATES_ONLY
+        return Reading(queries, section, parts, qualifier, 1.0 if rewrite else weight)
 
     def _in_english_alone(self, queries: Sequence[Query], language: str) -> list[Query]:
         """A glossary's entry is a sure translation, and its wording may mislead: "Thrombozyten" is no thrombosis."""

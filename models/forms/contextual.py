@@ -33,7 +33,6 @@ from medanno.translators import translator_name
 from medanno.translators.glossary import table_entries
 
 FOLDS = 4
-ENGLISH_FACTOR = 4  # For an English question, on the weight of an encoder that reads only English.
 
 
 @dataclass(eq=False, repr=False)
@@ -217,9 +216,9 @@ class ContextualAnnotator(Annotator):
     def _shortlists(self, forms: FormBatch, readings: Sequence[Reading], k: int) -> list[Shortlist]:
         vectors, indexes = ([held[own.key] for own in self.encoders] for held in (forms.query_vectors, forms.indexes))
         wordings, cues = forms.wordings_of(self.encoders[0]), Cues(spelling=self.spelling, section=self.section)
-        factors = [ENGLISH_FACTOR if encoder.english_share == 1 else 1 for encoder in self.encoders]
-        for_english = np.multiply(self._weights or 1, factors).tolist()
-        weights = [for_english if reading.is_english else self._weights for reading in readings]
+        reads_only_english = np.array([encoder.english_share == 1 for encoder in self.encoders])
+        factors = (np.where(reads_only_english, reading.english_weight, 1) for reading in readings)
+        weights = [np.multiply(self._weights or 1, own).tolist() for own in factors]
         return question_shortlists(readings, vectors, indexes, wordings, k, weights, cues, self.device)
 
     def _candidates(self, forms: FormBatch, found: Sequence[Shortlist], context: float) -> Iterator[Candidates]:
