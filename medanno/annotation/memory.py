@@ -29,17 +29,17 @@ Embed = Callable[[Sequence[str]], Sequence[np.ndarray]]
 Answer = tuple[str, ...]
 """The concepts of one decision."""
 NEIGHBOURS = 30
-CONTEXT_MARGIN = 0.1
+CONTEXT_MARGIN, SAME_SPELLING = 0.1, 0.999
 SPELLING = 0.35  # Its weight beside the cosine, in choosing the neighbours.
 WEIGHTS = {
-    "bias": -10.2,
-    "cosine": 4.18,
-    "spelling": 7.85,
-    "centre": 1.89,
-    "decisions": 0.39,
-    "confidence": 2.13,
-    "best_confidence": -1.06,
-    "best_spelling": -2.43,
+    "bias": -11.83,
+    "cosine": 9.08,
+    "spelling": 3.53,
+    "centre": 4.69,
+    "decisions": 0.51,
+    "confidence": 4.16,
+    "best_confidence": -3.31,
+    "best_spelling": -2.08,
 }
 """Of `ConfidenceMemory.features`, by `benchmarks/known_decisions.py fit`."""
 
@@ -208,6 +208,8 @@ class ConfidenceMemory(Memory):
 
     def with_variants(self, question: Question, prediction: FormPrediction) -> FormPrediction:
         answers, features = self.features(question, prediction)
+        if not answers or features[0, -1] > SAME_SPELLING:  # A name that is the question itself beats any variant.
+            return prediction
         *shares, rest = softmax([*features @ list(WEIGHTS.values()), 0]).tolist()
         own = _scores_of(prediction)
         scores, nearest = defaultdict(float, {id_: rest * score for id_, score in own.items()}), {}
