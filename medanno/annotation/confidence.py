@@ -68,6 +68,10 @@ class Candidates:
         return bool(expit(self.none_features @ [weights.get(name, 0) for name in NONE_FEATURES]) < NO_MATCH)
 
 
+Example = tuple[Candidates, np.ndarray, bool]
+"""A question's candidates, which of them are gold, and whether the whole terminology lacks its gold."""
+
+
 def describe(
     shortlist: Shortlist,
     bonuses: np.ndarray,
@@ -124,19 +128,19 @@ def _word_features(query: Query | None, wordings: Wordings) -> list[float]:
     return [np.log1p(len(own)), (len(unused) - kept) / len(own), kept / len(own)]
 
 
-def fit_confidence(*data_sets: Sequence[tuple[Candidates, np.ndarray]], threshold: float) -> dict[str, float]:
-    """From questions' candidates, each with which of them are gold. The data sets count equally.
+def fit_confidence(*data_sets: Sequence[Example], threshold: float) -> dict[str, float]:
+    """The data sets count equally.
 
     Whether no concept fits is fitted on the questions that it is asked of: those with no candidate at the threshold.
     """
-    rows = [(own, is_right, 1000 / len(examples)) for examples in data_sets for own, is_right in examples]
-    candidates, is_right, counts = zip(*rows, strict=True)
+    rows = [(*example, 1000 / len(examples)) for examples in data_sets for example in examples]
+    candidates, is_right, lacks_concept, counts = zip(*rows, strict=True)
     best = [np.argsort(-own.scores, kind="stable")[:FITTED_CANDIDATES] for own in candidates]
     features = np.vstack([own.features[at] for own, at in zip(candidates, best, strict=True)])
     labels = np.hstack([own[at] for own, at in zip(is_right, best, strict=True)])
     weights = fit_weights(features, labels, np.repeat(counts, list(map(len, best))))
     is_open = np.array([own.ranked(weights)[1][0] < threshold for own in candidates])
-    has_none = np.array([not own.any() for own in is_right])[is_open]
+    has_none = np.array(lacks_concept)[is_open]
     if not 0 < has_none.sum() < len(has_none):
         return weights | dict.fromkeys(NONE_FEATURES, 0.0)
     features = np.array([own.none_features for own in candidates])[is_open]

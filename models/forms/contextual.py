@@ -10,7 +10,15 @@ import numpy as np
 
 from medanno.annotation.calibrations import CALIBRATIONS, CURRENT
 from medanno.annotation.cleanup import wording_key
-from medanno.annotation.confidence import FEATURES, NEEDED_FEATURES, NONE_FEATURES, Candidates, describe, fit_confidence
+from medanno.annotation.confidence import (
+    FEATURES,
+    NEEDED_FEATURES,
+    NONE_FEATURES,
+    Candidates,
+    Example,
+    describe,
+    fit_confidence,
+)
 from medanno.annotation.context import context_bonuses, rivalries
 from medanno.annotation.memory import ConfidenceMemory, Embed, Memory
 from medanno.annotation.reading import Reading, glossary_files
@@ -150,8 +158,8 @@ class ContextualAnnotator(Annotator):
         if self.calibrate:
             self.fitted_weights = fit_confidence(self.calibration_examples(valid), threshold=self.threshold)
 
-    def calibration_examples(self, split: Split[Any], takes_out: bool = True) -> list[tuple[Candidates, np.ndarray]]:
-        """Questions' candidates, and which are gold: with context and without, perhaps less each fold of gold."""
+    def calibration_examples(self, split: Split[Any], takes_out: bool = True) -> list[Example]:
+        """The split's questions with context and without, and perhaps less each fold of their gold."""
         batch = split.inputs.whole_forms(split.samples).to(self.device)
         gold = [batch.wordings_of(self.encoders[0]).numbers_of(question.gold) for question in batch.samples]
         answers = sorted(set(map(tuple, gold)))
@@ -169,7 +177,7 @@ class ContextualAnnotator(Annotator):
             left = [rest if len((rest := whole.without(removed)).concepts) else whole for whole in found]
             candidates = self._candidates(batch, left, self.context * (fold % 2))
             pairs = compress(zip(candidates, gold, strict=True), is_new)
-            examples += [(own, np.isin(own.shortlist.concepts, right)) for own, right in pairs]
+            examples += [(own, np.isin(own.shortlist.concepts, right), removed >= set(right)) for own, right in pairs]
         return examples
 
     def rank(self, batch: FormBatch, k: int) -> list[list[Annotation]]:

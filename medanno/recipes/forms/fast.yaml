@@ -33,17 +33,17 @@ model:
     other_asked: 2.337
     other_named: 0.129
     other_lead: 4.0
-    none_bias: 2.804
-    none_cosine: -1.829
-    none_odds: 0.082
-    none_bonus: -2.207
-    none_spelling: -1.223
-    none_lowest: -0.492
-    none_rivalry: 2.045
-    none_asked: -0.509
-    none_named: -0.391
-    none_lead: 0.171
-    none_most_asked: -0.135
-    none_words: -0.569
-    none_unused: -0.278
-    none_untranslated: -0.617
+    none_bias: 1.632
+    none_cosine: -1.239
+    none_odds: 0.106
+    none_bonus: -0.233
+    none_spelling: -0.366
+    none_lowest: -0.255
+    none_rivalry: 1.777
+    none_asked: -0.275
+    none_named: -0.352
+    none_lead: -1.471
+    none_most_asked: 0.383
+    none_words: -0.488
+    none_unused: 0.586
+    none_untranslated: -0.155
