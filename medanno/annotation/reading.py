@@ -69,7 +69,7 @@ def query_vectors(
 
     def mean(own: dict[str, float]) -> np.ndarray:
         used = [(vectors[text], share) for text, share in own.items() if share]
-        return used[0][0] if len(used) == 1 else sum(share * one / np.linalg.norm(one) for one, share in used)
+        return used[0][0] if len(used) == 1 else np.sum([share * v / np.linalg.norm(v) for v, share in used], 0)
 
     return {query: mean(own) for query, own in shares.items()}
 

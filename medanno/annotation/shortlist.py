@@ -143,7 +143,7 @@ def shortlists(
         cosines = (cosines - query.handicap).round(DECIMALS)
         positions, concepts = wordings.concepts_of(rows)
         best = positions[chosen := _best_of_each(concepts, cosines[positions])]
-        more = [own[best] for own in (spellings, each.min(0), asked, named)]
+        more = spellings[best], each.min(0)[best], asked[best], named[best]
         return Shortlist(concepts[chosen], rows[best], cosines[best], rows, *more, queries=np.full(len(best), query))
 
     pending, depth = list(range(len(queries[0]))), DEPTH

@@ -101,7 +101,8 @@ class QuestionInputs:
         self.wordings[encoder.cleans] = wordings = data.wordings(encoder.cleans)
         if not self.readings:
             reader = FormReader(wordings, encoder.glossary, encoder.finds_structure)
-            rewrites, by_row = encoder.rewrites(self.questions, device), {}
+            rewrites = encoder.rewrites(self.questions, device)
+            by_row: dict[int, Any] = {}
             for rows in self.forms:
                 readings = reader.read([self.questions[row] for row in rows], [rewrites[row] for row in rows])
                 by_row |= dict(zip(rows, readings, strict=True))

@@ -64,6 +64,11 @@ class SentenceFinetuning(EncoderSystem):
         self.encoders[0].freeze()  # Renews the fingerprint, in case other weights were loaded.
         return ContextualAnnotator(encoder=self.encoder)
 
+    def question_inputs(self, *arguments: Any) -> Any:
+        """Its probe's, which reads the questions that are evaluated."""
+        probe: Any = self._probes[0]
+        return probe.question_inputs(*arguments)
+
     def training_items(self, train: Split[Any]) -> list[Triplet]:
         """Negatives are mined once, with the encoder as it starts."""
         batch, key = train.inputs.whole_forms(train.samples), self.encoders[0].key
