@@ -64,8 +64,9 @@ def query_vectors(
     """Each query's mean of the vectors of its text and its English reading. That of an empty one is 0."""
     shares = {query: {query.text: 1 - english_share, query.english: english_share} for query in queries}
     shares |= {query: {query.text: 1} for query in queries if query.text == query.english}
-    texts = sorted({text for own in shares.values() for text, share in own.items() if share})
-    vectors = {text: vector * bool(text) for text, vector in zip(texts, embed(texts), strict=True)}
+    texts = sorted({text for own in shares.values() for text, share in own.items() if share and text}) or [""]
+    vectors = dict(zip(texts, embed(texts), strict=True))
+    vectors[""] = np.zeros_like(vectors[texts[0]])
 
     def mean(own: dict[str, float]) -> np.ndarray:
         used = [(vectors[text], share) for text, share in own.items() if share]
