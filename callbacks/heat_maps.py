@@ -10,7 +10,7 @@ from medanno.callbacks.results import ResultsCallback
 from medanno.distributed import collectives
 from medanno.errors import require
 from medanno.formats.atomic import atomic_path
-from medanno.metrics.concepts import mean_f1
+from medanno.metrics.concepts import image_f1
 from medanno.models.concepts.occlusion import heat_maps
 from medanno.progress import progress
 from medanno.report.attention import draw_attention
@@ -32,7 +32,7 @@ class HeatMaps(ResultsCallback):
         require(module.task == "concepts", f"Heat maps are for concepts, and this system predicts {module.task}.")
 
     def on_results(self, trainer: Trainer, module: Any) -> None:
-        ranked = sorted(module.outcomes, key=lambda o: mean_f1([o.sample.concepts or ("",)], [o.prediction.concepts]))
+        ranked = sorted(module.outcomes, key=lambda o: image_f1(o.sample, o.prediction.concepts))
         if self.count is not None and self.count < len(ranked):
             ranked = ranked[: (self.count + 1) // 2] + ranked[len(ranked) - self.count // 2 :]
         maps = {}

@@ -94,7 +94,8 @@ class ImageData(Data):
     case_column: str | None = None
     """The column with the patient. By default one such as Patient ID; an empty name ignores the label table's."""
     uncertain: Uncertain | None = None
-    """What -1 in a concept's column means: absent; present; or drop, to leave the image out."""
+    """What -1 in a concept's column means: absent; present; ignore, to leave the cell out of the loss and the scores;
+    or drop, to leave the image out."""
     label_separator: str | None = None
     """A character, such as a comma, that separates a cell's concepts as ; and | do. With ; no other does."""
     case_rules: Literal[1, 2] = 2
@@ -312,7 +313,8 @@ class ImageData(Data):
         images = describe([sample.image for _, sample in samples])
         facts = [(name, s.id, s.case, s.concepts, s.caption, i) for (name, s), i in zip(samples, images, strict=True)]
         references = [sample.references for _, sample in samples if sample.references]
-        return hashlib.sha256(repr(facts + references).encode()).hexdigest()
+        uncertain = [(sample.id, sample.uncertain) for _, sample in samples if sample.uncertain]
+        return hashlib.sha256(repr(facts + references + uncertain).encode()).hexdigest()
 
     @reads_text
     def names_of_concepts(self) -> dict[str, str]:

@@ -57,8 +57,10 @@ class PixelDataset(Dataset[tuple[ImageSample, Tensor]]):
         if self.vocabulary and any(sample.concepts is not None for sample in samples):
             batch["label"] = torch.zeros(len(samples), len(self.vocabulary))
             for row, sample in enumerate(samples):
-                keys = map(str.upper, sample.concepts or ())
-                batch["label"][row, [self._columns[key] for key in keys if key in self._columns]] = 1
+                unknown = self.vocabulary if sample.concepts is None else sample.uncertain
+                for mark, concepts in {1: sample.concepts or (), -1: unknown}.items():
+                    keys = map(str.upper, concepts)
+                    batch["label"][row, [self._columns[key] for key in keys if key in self._columns]] = mark
         if any(sample.caption is not None for sample in samples):
             batch["caption"] = [sample.caption or "" for sample in samples]
         return batch

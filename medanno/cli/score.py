@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _score_concepts(args: argparse.Namespace) -> dict[str, float]:
-    ids, gold, predicted, groups = _paired_labels(args)
-    scores = concept_scores(gold, predicted, groups) | left_out(gold)
+    samples, _, predicted = _paired_labels(args)
+    ids, scores = [sample.id for sample in samples], concept_scores(samples, predicted) | left_out(samples)
     if manual_file := args.secondary_gold or manual_file_beside(args.gold):
         manual = renamed_to(ids, read_concepts(manual_file))
         secondary = secondary_scores([manual.get(id_, ()) for id_ in ids], predicted)
@@ -76,7 +76,8 @@ def _score_concepts(args: argparse.Namespace) -> dict[str, float]:
 
 
 def _score_captions(args: argparse.Namespace) -> dict[str, float]:
-    ids, gold, predicted, groups = _paired_labels(args)
+    samples, gold, predicted = _paired_labels(args)
+    ids, groups = [sample.id for sample in samples], [sample.group for sample in samples]
     named = {"test_concepts": args.gold_concepts, "concept_names": args.concept_names, "terminology": args.terminology}
     folder = ImageFolder(args.gold.parent, {name: path for name, path in named.items() if path}, kind="captions")
     names = renamed_to(ids, folder.names_by_image())
@@ -137,8 +138,8 @@ def _decided(sheet: Path, run: Mapping[str, CodedQuestion]) -> dict[str, tuple[s
     return {id_: own.concepts for id_, own in (found | missed).items()}
 
 
-def _paired_labels(args: argparse.Namespace) -> tuple[list[str], list[Any], list[Any], list[str]]:
-    """The ids, their gold, their predictions and their cases. Of a table with several splits, the run's counts."""
+def _paired_labels(args: argparse.Namespace) -> tuple[list[ImageSample], list[Any], list[Any]]:
+    """The labelled images, their gold and their predictions. Of a table with several splits, the run's counts."""
     columns = label_columns(args)
     predicted = read_labels(args.run, args.task, LabelColumns(label_separator=args.label_separator))
     names = set(map(listed_id, predicted))
@@ -152,14 +153,22 @@ def _paired_labels(args: argparse.Namespace) -> tuple[list[str], list[Any], list
     gold = {id_: label for id_, label in labels.items() if by_id[id_].split in splits or not splits}
     if columns.uncertain == "drop":
         predicted = {id_: label for id_, label in predicted.items() if id_ in gold}
-    require(any(gold.values()), f"{args.gold}: no image has {args.task}, so there is nothing to score against.")
+    unlabelled = {id_ for id_, image in by_id.items() if image.labels is None}
+    gold, predicted = ({id_: own for id_, own in held.items() if id_ not in unlabelled} for held in (gold, predicted))
+    require(
+        any(label or by_id[id_].marked for id_, label in gold.items()),
+        f"{args.gold}: no image has {args.task}, so there is nothing to score against.",
+    )
     require_same_ids(list(gold), args.gold, list(predicted), args.run)
     several = [id_ for id_, label in predicted.items() if args.task == "captions" and not isinstance(label, str)]
     require(not several, f"{args.run}: has several captions for {some_of(several)}. A run has one for each image.")
     ids = sorted(gold)
     cases = cases_of(by_id, [metadata] if metadata else [])
-    groups = [ImageSample(id_, case=cases.get(id_, "")).group for id_ in ids]
-    return ids, [gold[id_] for id_ in ids], [predicted[id_] for id_ in ids], groups
+    samples = [
+        ImageSample(id_, None, cases.get(id_, ""), image.labels, marked=image.marked, uncertain=image.uncertain)
+        for id_, image in zip(ids, map(by_id.__getitem__, ids), strict=True)
+    ]
+    return samples, [gold[id_] for id_ in ids], [predicted[id_] for id_ in ids]
 
 
 SCORERS = {"concepts": _score_concepts, "captions": _score_captions, "forms": _score_forms}

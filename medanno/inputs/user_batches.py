@@ -63,13 +63,13 @@ class UserBatch:
         if self.samples is not None:
             return list(self.samples)
         require(self.caption is None or _is_text(self.caption), "A caption must be a string.")
-        unknown = [None] * len(self)
+        unknown, marked = [None] * len(self), () if self.label is None else tuple(vocabulary)
         return [
-            ImageSample(id_, None, case or "", concepts, caption)
+            ImageSample(id_, None, case or "", concepts, caption, marked=marked)
             for id_, case, concepts, caption in zip(
                 _texts(self.id) or ids,
                 _texts(self.case) or unknown,
-                unknown if self.label is None or not vocabulary else self._concepts(vocabulary),
+                self._concepts(vocabulary) if marked else unknown,
                 self.caption or unknown,
                 strict=True,
             )

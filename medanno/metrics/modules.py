@@ -54,16 +54,28 @@ class ImageF1(_RatioOfSums):
     """ImageCLEF's concept score: the mean F1 of the images with gold. torchmetrics' multilabel F1 is another number."""
 
     def update(
-        self, predicted: Tensor | Concepts, gold: Tensor | Concepts, gold_sizes: Tensor | None = None, ids: Ids = None
+        self,
+        predicted: Tensor | Concepts,
+        gold: Tensor | Concepts,
+        gold_sizes: Tensor | None = None,
+        ids: Ids = None,
+        counts_normal: bool = False,
     ) -> None:
-        """Takes multi-hot (images, concepts), or each image's concepts. `gold_sizes` counts unlisted gold too."""
+        """Takes multi-hot (images, concepts), in which gold of -1 is left out, or each image's concepts.
+
+        `gold_sizes` counts unlisted gold too. With `counts_normal`, an image without gold scores 1 if it is left empty.
+        """
         if isinstance(predicted, Tensor) and isinstance(gold, Tensor):
-            hits, sizes, own_sizes = (predicted.bool() & gold.bool()).sum(1), predicted.sum(1), gold.sum(1)
+            given, right = predicted.bool() & (gold >= 0), gold > 0
+            hits, sizes, own_sizes = (given & right).sum(1), given.sum(1), right.sum(1)
+            counts = (gold >= 0).any(1) & counts_normal
         else:
             upper = [[{concept.upper() for concept in concepts} for concepts in side] for side in (gold, predicted)]
             hits, sizes, own_sizes = torch.from_numpy(pair_counts(*upper)).T
+            counts = torch.tensor(counts_normal)
         gold_sizes = own_sizes if gold_sizes is None else gold_sizes
-        self._add(ids, f1_from_counts(hits, sizes, gold_sizes), gold_sizes > 0)
+        counts = counts | (gold_sizes > 0)
+        self._add(ids, f1_from_counts(hits, sizes, gold_sizes) * counts, counts)
 
 
 class _CaptionScore(_RatioOfSums):

@@ -1,5 +1,7 @@
 """The per-image F1 on tensors: for many thresholds or set sizes at once."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,14 +9,31 @@ THRESHOLDS = torch.arange(1, 100, dtype=torch.float64) / 100
 MIN_IMAGES = 5
 
 
+class Gold(NamedTuple):
+    """Some images' labels. `present` and `uncertain` are (images, concepts), and `no_finding` lists columns."""
+
+    present: Tensor
+    sizes: Tensor
+    uncertain: Tensor | None
+    no_finding: list[int]
+
+    def certain(self, scores: Tensor) -> Tensor:
+        return scores if self.uncertain is None else scores.masked_fill(self.uncertain, 0)
+
+    def f1_by_threshold(self, scores: Tensor) -> Tensor:
+        """Like the function, but uncertain cells do not count, and No Finding gives way to any finding."""
+        curves = f1_by_threshold(self.certain(scores), self.present, self.sizes)
+        if not self.no_finding:
+            return curves
+        findings = scores.double().index_fill(1, torch.tensor(self.no_finding, device=scores.device), 0)
+        has_finding = findings.amax(1, keepdim=True) > THRESHOLDS.to(scores.device)
+        return f1_by_threshold(self.certain(findings), self.present, self.sizes).where(has_finding, curves)
+
+
 def f1_from_counts(hits: Tensor, predicted: Tensor, gold: Tensor) -> Tensor:
-    """Each image's F1. It is 0 for empty gold whatever is predicted, so such images move no tuned threshold."""
-    return 2 * hits / (predicted + gold).double().clamp(min=1)
-
-
-def mean_with_gold(f1: Tensor, gold_sizes: Tensor) -> Tensor:
-    """The mean along the first axis, over the images whose gold is not empty."""
-    return f1.sum(0) / (gold_sizes > 0).sum().clamp(min=1)
+    """Each image's F1. It is 1 for a normal image that is left empty."""
+    sizes = (predicted + gold).double()
+    return (2 * hits / sizes).where(sizes > 0, 1)
 
 
 def f1_by_threshold(scores: Tensor, gold: Tensor, gold_sizes: Tensor) -> Tensor:
@@ -30,11 +49,10 @@ def f1_by_threshold(scores: Tensor, gold: Tensor, gold_sizes: Tensor) -> Tensor:
     return f1_from_counts(count_above(cells[gold[images, concepts].bool()]), count_above(cells), gold_sizes[:, None])
 
 
-def best_threshold(curve: Tensor) -> tuple[float, float]:
-    """The threshold with the highest mean F1, and that F1. Of equals, the middle one is the safest."""
+def best_threshold(curve: Tensor) -> float:
+    """The threshold with the highest mean F1. Of equals, the middle one is the safest."""
     best = (curve >= curve.max() - 1e-12).nonzero()[:, 0]
-    index = int(best[(len(best) - 1) // 2])
-    return THRESHOLDS[index].item(), curve[index].item()
+    return THRESHOLDS[int(best[(len(best) - 1) // 2])].item()
 
 
 def thresholds_by_concept(scores: Tensor, gold: Tensor, gold_sizes: Tensor, shared: float) -> Tensor:

@@ -1,60 +1,134 @@
-"""Precision, recall, F1, AUROC and average precision of each concept, and their means."""
+"""Each concept's scores as a diagnostic test, and their means."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from medanno.formats.images.folder import ImageSample
+from medanno.metrics import ranking
 from medanno.predictions import ConceptPrediction
 
-SCORES = ("precision", "recall", "f1", "auroc", "average_precision")
+COLUMNS = (
+    *("concept", "gold", "predicted", "precision", "recall", "f1", "auroc", "average_precision"),
+    *("auroc_low", "auroc_high", "average_precision_low", "average_precision_high"),
+    *("threshold", "sensitivity", "specificity", "ppv", "npv", "brier"),
+)
+MEANS = ("precision", "recall", "f1", "sensitivity", "specificity", "average_precision")
+Row = dict[str, Any]
 
 
-def per_concept_scores(gold: Sequence[Sequence[str]], predictions: Sequence[ConceptPrediction]) -> list[dict[str, Any]]:
-    """A row for each concept that is gold or predicted, the commonest first. A score that is undefined is None.
+@dataclass(frozen=True)
+class ScoreMatrix:
+    """Labelled images against concepts. The last three are (concepts, images).
 
-    Images with empty gold count, as negatives. A concept outside the vocabulary scores the same in every image.
+    `marks` has 1, 0 and -1 for present, absent and uncertain. `scores` is None if the system only chooses.
     """
-    spellings = {c.upper(): c for own in (*gold, *(p.concepts for p in predictions)) for c in own}
-    right, given = _rows_with(gold), _rows_with([prediction.concepts for prediction in predictions])
-    scores, columns = None, {}
-    if predictions and all(prediction.all_scores is not None for prediction in predictions):
-        scores = np.stack([p.all_scores for p in predictions], axis=1).round(6)  # type: ignore[misc]
-        columns = {concept.upper(): column for column, concept in enumerate(predictions[0].vocabulary)}
-    rows = []
-    for key in sorted(spellings, key=lambda key: (-len(right[key]), key)):
-        correct, positives, chosen = len(right[key] & given[key]), len(right[key]), len(given[key])
-        row: dict[str, Any] = {"concept": spellings[key], "gold": positives, "predicted": chosen}
-        row |= dict.fromkeys(SCORES) | {"precision": correct / max(chosen, 1), "f1": 2 * correct / (chosen + positives)}
-        if positives:
-            row["recall"] = correct / positives
-        if positives and scores is not None:
-            row |= _ranking_scores(scores[columns[key]] if key in columns else np.zeros(len(gold)), list(right[key]))
-        rows.append(row)
-    return rows
+
+    ids: list[str]
+    groups: list[str]
+    concepts: list[str]
+    marks: np.ndarray
+    chosen: np.ndarray
+    scores: np.ndarray | None
+
+    @cached_property
+    def cases(self) -> np.ndarray:
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    def known(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A concept's scores, and which of them are of positive images, less the uncertain ones."""
+        assert self.scores is not None
+        is_known = self.marks[row] >= 0
+        return self.scores[row, is_known], self.marks[row, is_known] > 0
+
+    def auroc(self, row: int) -> ranking.Estimate:
+        return self._estimate(ranking.auroc, row)
+
+    def average_precision(self, row: int) -> ranking.Estimate:
+        return self._estimate(ranking.average_precision, row)
+
+    def ranked_rows(self) -> list[int]:
+        """The concepts that have an AUROC, the commonest first."""
+        rows = [row for row, marks in enumerate(self.marks) if self.scores is not None and ranking.is_ranked(marks)]
+        return sorted(rows, key=lambda row: -np.count_nonzero(self.marks[row] > 0))
+
+    def _estimate(self, score: Any, row: int) -> ranking.Estimate:
+        own = score(*self.known(row), self.cases[self.marks[row] >= 0])
+        # The last cases may be uncertain, and have no influence.
+        return own._replace(influence=np.pad(own.influence, (0, self.cases.max() + 1 - len(own.influence))))
 
 
-def macro_scores(rows: Sequence[dict[str, Any]]) -> dict[str, float]:
+def score_matrix(samples: Sequence[ImageSample], predictions: Sequence[ConceptPrediction]) -> ScoreMatrix:
+    """For the concepts that the labels name, or that are predicted."""
+    concepts, marks = ranking.mark_matrix(samples, (concept for own in predictions for concept in own.concepts))
+    rows, chosen, scores = {concept.upper(): row for row, concept in enumerate(concepts)}, np.zeros_like(marks), None
+    for image, prediction in enumerate(predictions):
+        chosen[[rows[concept.upper()] for concept in prediction.concepts], image] = 1
+    every = [prediction.all_scores for prediction in predictions if prediction.all_scores is not None]
+    if every and len(every) == len(predictions):
+        scores = ranking.scores_by_concept(concepts, np.stack(every), predictions[0].vocabulary)
+    return ScoreMatrix([s.id for s in samples], [s.group for s in samples], concepts, marks, chosen > 0, scores)
+
+
+def per_concept_scores(matrix: ScoreMatrix, thresholds: Mapping[str, float]) -> list[Row]:
+    """A row for each concept, the commonest first. A score that is undefined is None.
+
+    `thresholds` go by the concept in capitals.
+    """
+    rows = [row | {"threshold": thresholds.get(row["concept"].upper())} for row, _ in _rows(matrix)]
+    return sorted(rows, key=lambda row: -row["gold"])
+
+
+def macro_scores(matrix: ScoreMatrix) -> dict[str, float]:
     """The means over the concepts that the gold has."""
-    values = {name: [row[name] for row in rows if row["gold"] and row[name] is not None] for name in SCORES}
-    return {f"macro_{name}": fmean(own) for name, own in values.items() if own}
+    rows: list[Row] = []
+
+    def aurocs() -> Iterator[ranking.Estimate]:  # One at a time, since each has a number for every case.
+        for row, auroc in _rows(matrix):
+            rows.append(row)
+            yield from filter(None, [auroc])
+
+    auroc = ranking.mean_of(aurocs())
+    values = {name: [row[name] for row in rows if row["gold"] and row[name] is not None] for name in MEANS}
+    means = {name: fmean(own) for name, own in values.items() if own} | (with_interval("auroc", auroc) if auroc else {})
+    return {f"macro_{name}": value for name, value in means.items()}
 
 
-def _ranking_scores(scores: np.ndarray, positives: list[int]) -> dict[str, float | None]:
-    """scikit-learn's values. Calling it for each of 2,000 concepts would take longer than the rest of `evaluate`."""
-    ranked, own = np.sort(scores), np.sort(scores[positives])
-    below, up_to, negatives = ranked.searchsorted(own), ranked.searchsorted(own, "right"), len(scores) - len(own)
-    return {
-        "auroc": float(((below + up_to) / 2).mean() - len(own) / 2) / negatives if negatives else None,
-        "average_precision": float(((len(own) - own.searchsorted(own)) / (len(scores) - below)).mean()),
+def with_interval(name: str, estimate: ranking.Estimate) -> dict[str, float]:
+    low, high = estimate.interval()
+    return {name: estimate.value, f"{name}_low": min(low, estimate.value), f"{name}_high": max(high, estimate.value)}
+
+
+def _rows(matrix: ScoreMatrix) -> Iterator[tuple[Row, ranking.Estimate | None]]:
+    for place, (concept, marks, chosen) in enumerate(zip(matrix.concepts, matrix.marks, matrix.chosen, strict=True)):
+        row, auroc = dict.fromkeys(COLUMNS) | {"concept": concept} | _at_threshold(marks, chosen), None
+        if matrix.scores is not None and (marks >= 0).any():
+            scores, is_positive = matrix.known(place)
+            row["brier"] = float(np.square(scores - is_positive, dtype=float).mean())
+            if row["gold"]:
+                row |= with_interval("average_precision", matrix.average_precision(place))
+            if ranking.is_ranked(marks):
+                row |= with_interval("auroc", auroc := matrix.auroc(place))
+        yield row, auroc
+
+
+def _at_threshold(marks: np.ndarray, chosen: np.ndarray) -> Row:
+    def share(part: int, rest: int) -> float | None:
+        return part / (part + rest) if part + rest else None
+
+    (tn, fp), (fn, tp) = (np.bincount(chosen[marks == mark], minlength=2).tolist() for mark in (0, 1))
+    row = {"gold": tp + fn, "predicted": tp + fp, "specificity": share(tn, fp), "npv": share(tn, fn)}
+    if not tp + fn:
+        return row
+    recall, ppv = share(tp, fn), share(tp, fp)
+    return row | {
+        "precision": ppv or 0.0,
+        "recall": recall,
+        "f1": share(2 * tp, fp + fn),
+        "sensitivity": recall,
+        "ppv": ppv,
     }
-
-
-def _rows_with(labels: Sequence[Sequence[str]]) -> dict[str, set[int]]:
-    rows = defaultdict(set)
-    for row, concepts in enumerate(labels):
-        for concept in concepts:
-            rows[concept.upper()].add(row)
-    return rows

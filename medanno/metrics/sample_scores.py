@@ -19,8 +19,11 @@ SCORES = {
     "forms": ("f1", "precision", "recall"),
 }
 """Each task's scores, the main one first."""
-SET_SCORES = ("concept_f1", "cider_d", "bertscore", "bertscore_precision", "bertscore_recall")
-"""Caption scores that only metrics.json has, because they need a terminology or the whole split's idf."""
+SET_SCORES = (
+    *("normal_flagged", "macro_auroc"),
+    *("concept_f1", "cider_d", "bertscore", "bertscore_precision", "bertscore_recall"),
+)
+"""Scores that metrics.json has and samples.csv has not, because they need other images or a terminology."""
 COLUMNS = {**SCORES, "forms": ("correct", "predicted", "gold")}
 TEXT_COLUMNS = ("id", "group", "gold_digest", "leaks")
 
@@ -91,23 +94,21 @@ def answer_of(task: str, prediction: Any) -> Any:
 def score_samples(task: str, samples: Sequence[Any], answers: Sequence[Any]) -> SampleScores:
     """`samples` are labelled images or questions, and `answers` their predicted captions or concepts.
 
-    Images whose gold has no concept are left out, as the organisers do.
+    Images that do not count in F1 are left out.
     """
     if task == "concepts":
-        answers = [answer for sample, answer in zip(samples, answers, strict=True) if sample.concepts]
-        samples = [sample for sample in samples if sample.concepts]
+        answers = [answer for sample, answer in zip(samples, answers, strict=True) if sample.counts_in_f1]
+        samples = [sample for sample in samples if sample.counts_in_f1]
     ids, gold = [sample.id for sample in samples], [gold_of(task, sample) for sample in samples]
     if task == "forms":
         groups = list(forms.resampling_groups(ids, [question.form for question in samples]))
         values = forms.pair_counts(gold, answers)
     else:
         groups = [sample.group for sample in samples]
-        rows = (
-            map(concepts.image_scores, gold, answers)
-            if task == "concepts"
-            else map(captions.sample_values, samples, answers)
-        )
-        values = np.array(list(rows))
+        values_of: Any = concepts.image_scores if task == "concepts" else captions.sample_values
+        values = np.array(list(map(values_of, samples, answers)))
+    if task == "concepts":  # A normal image that counts differs from one with an empty list.
+        gold = [[*sample.concepts, *(f"?{concept}" for concept in sample.uncertain)] or [""] for sample in samples]
     texts = (label if task == "captions" else repr(sorted(map(str.upper, label))) for label in gold)
     digests = list(map(_digest, texts))
     return SampleScores(task, ids, groups, digests, [""] * len(ids), values)

@@ -15,10 +15,11 @@ from medanno.batches import vocabulary_of
 from medanno.distributed import collectives
 from medanno.errors import require, some_of
 from medanno.formats.images.folder import ImageSample
+from medanno.formats.images.marks import is_no_finding, without_contradiction
 from medanno.formats.run_folder import PER_CONCEPT
 from medanno.metrics.concepts import concept_scores, coverage, left_out, mean_f1, secondary_scores
-from medanno.metrics.multilabel import THRESHOLDS, f1_by_threshold
-from medanno.metrics.per_concept import macro_scores, per_concept_scores
+from medanno.metrics.multilabel import THRESHOLDS, Gold
+from medanno.metrics.per_concept import macro_scores, per_concept_scores, score_matrix
 from medanno.models.base import System
 from medanno.models.images import ImageBatch, Images, overlap_scores
 from medanno.models.scoring import Outcome
@@ -55,10 +56,21 @@ class ConceptSystem(System):
         self._curves: dict[tuple[int, str], list[float]] = {}
 
     @property
-    def threshold_in_use(self) -> float | None:
-        """Where the system stands on its threshold curve. None if it chooses by another rule."""
+    def shared_threshold(self) -> float | None:
+        """The one for every concept that has none of its own."""
         given = getattr(self, "threshold", None)
         return getattr(self, "tuned_threshold", None) if given is None else given
+
+    @property
+    def thresholds(self) -> list[float] | None:
+        """The score that each concept of the vocabulary must exceed. None if the system chooses by another rule."""
+        return None if self.shared_threshold is None else [self.shared_threshold] * len(self.vocabulary)
+
+    @property
+    def threshold_in_use(self) -> float | None:
+        """Where the system stands on its threshold curve, if all concepts have one threshold."""
+        distinct = set(self.thresholds or ())
+        return distinct.pop() if len(distinct) == 1 else None
 
     def prepare(self, train: Images) -> None:
         known = [concept for member in self.members for concept in member.vocabulary]
@@ -90,20 +102,30 @@ class ConceptSystem(System):
 
     def columns(self, sample: ImageSample) -> list[int]:
         """Where the sample's concepts stand in the vocabulary. Those outside it are left out."""
+        return self.columns_of(sample.concepts or ())
+
+    def columns_of(self, concepts: Sequence[str]) -> list[int]:
         if self._columns[0] is not self.vocabulary:
             self._columns = self.vocabulary, {concept.upper(): column for column, concept in enumerate(self.vocabulary)}
         places = self._columns[1]
-        return [places[key] for concept in sample.concepts or () if (key := concept.upper()) in places]
+        return [places[key] for concept in concepts if (key := concept.upper()) in places]
 
     def _unknown(self, concepts: Sequence[str]) -> list[str]:
         known = set(map(str.upper, self.vocabulary))
         return [concept for concept in concepts if concept.upper() not in known]
 
     def multi_hot(self, samples: Sequence[ImageSample]) -> Tensor:
+        return self._ones_at(list(map(self.columns, samples)))
+
+    def uncertain_cells(self, samples: Sequence[ImageSample]) -> Tensor:
+        """Where `multi_hot` says neither that a concept is present nor that it is absent."""
+        return self._ones_at([self.columns_of(sample.uncertain) for sample in samples]).bool()
+
+    def _ones_at(self, rows: Sequence[Sequence[int]]) -> Tensor:
         width = len(self.vocabulary)
-        targets = torch.zeros(len(samples), width)
-        targets.view(-1)[[row * width + column for row, s in enumerate(samples) for column in self.columns(s)]] = 1
-        return targets.to(self.device, non_blocking=True)
+        cells = torch.zeros(len(rows), width)
+        cells.view(-1)[[row * width + column for row, columns in enumerate(rows) for column in columns]] = 1
+        return cells.to(self.device, non_blocking=True)
 
     def gold_sizes(self, samples: Sequence[ImageSample]) -> Tensor:
         """These count concepts outside the vocabulary too, which are certain misses."""
@@ -112,9 +134,10 @@ class ConceptSystem(System):
     def prediction(
         self, id_: str, scores: Mapping[str, float], neighbours: Sequence[Neighbour] = ()
     ) -> ConceptPrediction:
-        names = {concept: self.concept_names[concept] for concept in scores if concept in self.concept_names}
+        chosen = {concept: scores[concept] for concept in without_contradiction(scores)}
+        names = {concept: self.concept_names[concept] for concept in chosen if concept in self.concept_names}
         every = getattr(scores, "all_scores", None)
-        return ConceptPrediction(id_, dict(scores), list(neighbours), names, every, self.vocabulary)
+        return ConceptPrediction(id_, chosen, list(neighbours), names, every, self.vocabulary)
 
     def chosen_scores(self, scores: Tensor, chosen: Tensor) -> list[dict[str, float]]:
         """For each row of `scores` (images, concepts), the concepts where `chosen` is true, best first."""
@@ -130,10 +153,24 @@ class ConceptSystem(System):
         return list(found)
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        rows = per_concept_scores(*_labelled(self.outcomes))
+        rows = per_concept_scores(score_matrix(*_labelled(self.outcomes)), self.thresholds_by_name())
         names = {concept.upper(): name for concept, name in self.concept_names.items()}
         rows = [{"concept": row["concept"], "name": names.get(row["concept"].upper(), ""), **row} for row in rows]
         return {PER_CONCEPT: rows} if rows else {}
+
+    def thresholds_by_name(self) -> dict[str, float]:
+        """By the concept in capitals."""
+        return dict(zip(map(str.upper, self.vocabulary), self.thresholds or (), strict=False))
+
+    def f1_by_threshold(self, samples: Sequence[ImageSample], scores: Tensor) -> Tensor:
+        """(images, THRESHOLDS): each image's F1 at each threshold on `scores`, which is (images, concepts)."""
+        return self.gold(samples, scores.device).f1_by_threshold(scores)
+
+    def gold(self, samples: Sequence[ImageSample], device: torch.device | str) -> Gold:
+        parts = self.multi_hot(samples), self.gold_sizes(samples), self.uncertain_cells(samples)
+        present, sizes, uncertain = (part.to(device) for part in parts)
+        no_finding = [column for column, concept in enumerate(self.vocabulary) if is_no_finding(concept)]
+        return Gold(present, sizes, uncertain if any(sample.uncertain for sample in samples) else None, no_finding)
 
     def f1_curves(self, batch: ImageBatch, predictions: Sequence[ConceptPrediction]) -> Tensor | None:
         """(images, THRESHOLDS). None if the system has no scores to cut."""
@@ -142,13 +179,13 @@ class ConceptSystem(System):
             return None
         # Rounded, or a share of 0.3 in float32 would exceed the threshold 0.3.
         scores = torch.from_numpy(np.stack(rows)).double().round(decimals=7).to(self.device)
-        return f1_by_threshold(scores, self.multi_hot(batch.samples), self.gold_sizes(batch.samples))
+        return self.f1_by_threshold(batch.samples, scores)
 
     @torch.compiler.disable
     def keep_outcomes(self, batch: ImageBatch) -> list[ConceptPrediction]:
-        predictions, has_gold = super().keep_outcomes(batch), [bool(sample.concepts) for sample in batch.samples]
-        if any(has_gold) and (curves := self.f1_curves(batch, predictions)) is not None:
-            self._curves.update(compress(zip(batch.keys, curves.tolist(), strict=True), has_gold))
+        predictions, counts = super().keep_outcomes(batch), [sample.counts_in_f1 for sample in batch.samples]
+        if any(counts) and (curves := self.f1_curves(batch, predictions)) is not None:
+            self._curves.update(compress(zip(batch.keys, curves.tolist(), strict=True), counts))
         return predictions
 
     def log_scores(self) -> None:
@@ -158,27 +195,26 @@ class ConceptSystem(System):
 
     def score(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
         outcomes = [outcome for outcome in outcomes if outcome.sample.concepts is not None]
-        if not any(outcome.sample.concepts for outcome in outcomes):
+        samples, predictions = _labelled(outcomes)
+        predicted = [prediction.concepts for prediction in predictions]
+        if not (scores := concept_scores(samples, predicted)):
             return {}
-        samples = [outcome.sample for outcome in outcomes]
-        gold, groups = [sample.concepts for sample in samples], [sample.group for sample in samples]
-        predicted = [outcome.prediction.concepts for outcome in outcomes]
-        baseline = concept_scores(gold, [o.baseline.concepts for o in outcomes], groups) if outcomes[0].baseline else {}
+        baseline = concept_scores(samples, [o.baseline.concepts for o in outcomes]) if outcomes[0].baseline else {}
         return {
-            **concept_scores(gold, predicted, groups),
+            **scores,
             **{f"baseline_{name}": value for name, value in baseline.items()},
             **secondary_scores([sample.manual_concepts or () for sample in samples], predicted),
-            **macro_scores(per_concept_scores(*_labelled(outcomes))),
-            **left_out(gold),
-            "vocabulary_coverage": coverage(gold, self.vocabulary),
+            **macro_scores(score_matrix(samples, predictions)),
+            **left_out(samples),
+            "vocabulary_coverage": coverage([sample.concepts or () for sample in samples], self.vocabulary),
             **overlap_scores(self, samples),
         }
 
 
-def _labelled(outcomes: Sequence[Outcome]) -> tuple[list[Sequence[str]], list[ConceptPrediction]]:
+def _labelled(outcomes: Sequence[Outcome]) -> tuple[list[ImageSample], list[ConceptPrediction]]:
     labelled = [outcome for outcome in outcomes if outcome.sample.concepts is not None]
-    return [outcome.sample.concepts for outcome in labelled], [outcome.prediction for outcome in labelled]
+    return [outcome.sample for outcome in labelled], [outcome.prediction for outcome in labelled]
 
 
 def f1_of(predictions: Sequence[ConceptPrediction], split: Images) -> float:
-    return mean_f1((sample.concepts or () for sample in split.samples), (p.concepts for p in predictions))
+    return mean_f1(split.samples, (prediction.concepts for prediction in predictions))

@@ -10,21 +10,22 @@ from torch import Tensor, nn
 
 from medanno.errors import require
 from medanno.formats.images.folder import ImageSample
-from medanno.metrics.multilabel import best_threshold, f1_by_threshold
+from medanno.metrics.multilabel import best_threshold
 from medanno.models.base import Ensemble
-from medanno.models.concepts.base import ConceptSystem, f1_of
+from medanno.models.concepts.base import f1_of
+from medanno.models.concepts.sensitivity import ThresholdSystem
 from medanno.models.images import ImageBatch, Images
 from medanno.predictions import ConceptPrediction
 from medanno.retrieval.votes import Rule, vote, votes_needed
 
 
 @dataclass(eq=False, repr=False)
-class ConceptEnsemble(Ensemble, ConceptSystem):
+class ConceptEnsemble(Ensemble, ThresholdSystem):
     """Joins its members' concepts. A score is the share of the voters that gave the concept."""
 
     rule: Rule | Literal["mean"] | int = "majority"
     """union, intersection, majority (more than half), the number of votes that a concept needs, or mean: the members'
-    mean probability must exceed the threshold."""
+    mean probability must exceed the threshold. A sensitivity implies mean."""
     within_folds: Rule | Literal["best"] | None = None
     """First join each member's folds by this rule, or keep only its best fold. By default every fold votes."""
     keep: int | None = None
@@ -34,20 +35,24 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
 
     adjustable = ("rule", "threshold")
     threshold_name = "share of the voters, or their mean"
-    remembered = (*ConceptSystem.remembered, "kept", "member_f1", "tuned_threshold")
+    remembered = (*ThresholdSystem.remembered, "kept", "member_f1", "tuned_threshold")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(isinstance(self.rule, str) or self.rule > 0, "--model.rule needs at least 1 vote.")
         require(self.keep is None or self.keep > 0, "--model.keep must be at least 1.")
         require(self.threshold is None or self.rule == "mean", "--model.threshold is for --model.rule mean.")
+        require(
+            self.sensitivity is None or self.rule in ("majority", "mean"),
+            f"--model.sensitivity takes the place of the rule {self.rule}. Add --model.rule mean.",
+        )
         self.tuned_threshold: float | None = None
         self.kept: list[int] = []
         self.member_f1: list[float] = []
 
     @property
-    def threshold_in_use(self) -> float:
-        if self.rule != "mean":
+    def shared_threshold(self) -> float:
+        if self.rule != "mean" and not self.sensitivity:
             return (votes_needed(self.rule, voters := len(self._voters())) - 0.5) / voters
         threshold = self.tuned_threshold if self.threshold is None else self.threshold
         require(threshold is not None, "This ensemble was not tuned for the rule mean. Add --model.threshold 0.5.")
@@ -55,7 +60,11 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
 
     @property
     def tunes(self) -> bool:
-        return self._selects or (self.rule == "mean" and self.threshold is None)
+        return self._selects or self._tunes_threshold
+
+    @property
+    def _tunes_threshold(self) -> bool:
+        return (self.rule == "mean" and self.threshold is None) or self.sensitivity is not None
 
     @property
     def _selects(self) -> bool:
@@ -64,7 +73,7 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
     def tuned_hparams(self) -> dict[str, Any]:
         selected = {"members kept": self.kept, "members' F1": [round(f1, 3) for f1 in self.member_f1]}
         return (selected if self._selects else {}) | (
-            {"threshold": self.tuned_threshold} if self.tuned_threshold else {}
+            {"threshold": self.tuned_threshold} if self.tuned_threshold and not self.sensitivity else {}
         )
 
     def check_members(self, tasks: Sequence[str]) -> None:
@@ -82,15 +91,19 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
             self.kept = sorted(index for voter in voters[: self.keep] for index in voter)
             self.members = nn.ModuleList(self.members[index] for index in self.kept)
             self.member_groups = [self.member_groups[index] for index in self.kept]
-        if self.rule == "mean" and self.threshold is None:
+        if self._tunes_threshold:
             scores = torch.cat([self._mean_scores(batch.to(self.device)) for batch in valid.batches()])
-            curves = f1_by_threshold(scores, self.multi_hot(valid.samples), self.gold_sizes(valid.samples))
-            self.tuned_threshold = best_threshold(curves.mean(0).cpu())[0]
+            self.tune_thresholds(valid.samples, scores)
+
+    def tune_thresholds(self, samples: Sequence[ImageSample], scores: Tensor) -> None:
+        """From mean probabilities, (images, concepts), for images that the members have not learnt from."""
+        self.tuned_threshold = best_threshold(self.f1_by_threshold(samples, scores).mean(0).cpu())
+        if self.sensitivity:
+            self.tune_sensitivity(samples, scores.cpu().numpy())
 
     def predict_batch(self, batch: ImageBatch) -> list[ConceptPrediction]:
-        if self.rule == "mean":
-            scores = self._mean_scores(batch)
-            return list(map(self.prediction, batch.ids, self.chosen_scores(scores, scores > self.threshold_in_use)))
+        if self.rule == "mean" or self.sensitivity:
+            return list(map(self.prediction, batch.ids, self.above_thresholds(self._mean_scores(batch))))
         voters = self._voters()
         self._require_enough(len(voters))
         predictions = [member.predict_batch(batch) for member in self.members]
@@ -103,7 +116,7 @@ class ConceptEnsemble(Ensemble, ConceptSystem):
         """A concept that a member does not know counts as 0 for it."""
         total = torch.zeros(len(batch.samples), len(self.vocabulary), dtype=torch.float64)
         for member in self.members:
-            columns = self.columns(ImageSample("", concepts=tuple(member.vocabulary)))
+            columns = self.columns_of(member.vocabulary)
             rows = (prediction.probabilities for prediction in member.predictions(batch))
             total[:, columns] += total.new_tensor([[row.get(c, 0) for c in member.vocabulary] for row in rows])
         return total.to(self.device) / len(self.members)

@@ -59,9 +59,8 @@ class RetrievalOrTagger(Ensemble, ConceptSystem):
 
     def f1_curves(self, batch: ImageBatch, predictions: Sequence[ConceptPrediction]) -> Tensor:
         candidates = [member.predictions(batch) for member in self.members]
-        gold = [sample.concepts or () for sample in batch.samples]
         retrieved, tagged = (
-            THRESHOLDS.new_tensor([[image_f1(right, held.concepts)] for right, held in zip(gold, member, strict=True)])
+            THRESHOLDS.new_tensor(list(map(image_f1, batch.samples, (held.concepts for held in member))))[:, None]
             for member in candidates
         )
         least = [[min(neighbour.similarity for neighbour in near.neighbours)] for near in candidates[0]]

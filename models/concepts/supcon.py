@@ -78,7 +78,8 @@ class SupCon(EncoderFinetuning, EncoderSystem, OneEncoder, ConceptSystem):
             pixels = pixels if given.is_floating_point() else encoder.preprocessing.normalise(pixels)
         projections = self.project(encoder(pixels)).float()
         with torch.autocast(self.device.type, enabled=False):
-            labels = collectives.gather_with_gradients(self.multi_hot(batch.samples))
+            marks = self.multi_hot(batch.samples).masked_fill(self.uncertain_cells(batch.samples), -1)
+            labels = collectives.gather_with_gradients(marks)
             is_same = same_class(labels, self.positives, self.min_overlap)
             is_same = is_same.repeat_interleave(VIEWS, 0).repeat_interleave(VIEWS, 1)
             loss = supcon_loss(collectives.gather_with_gradients(projections), is_same, self.temperature)
@@ -119,11 +120,20 @@ def _random_move(rng: random.Random, max_rotation: float, aspect: float) -> list
 
 
 def same_class(labels: Tensor, positives: Positives, min_overlap: float) -> Tensor:
-    """Which images are of one class: (images, images), from multi-hot labels. Each is of its own class."""
-    shared, sizes = labels @ labels.T, labels.sum(1)
-    united = sizes[:, None] + sizes - shared
+    """Which images are of one class: (images, images), from multi-hot labels.
+
+    Each is of its own class, and so are two normal images. A concept that is -1 in either image is left out.
+    """
+    present, known = (labels > 0).float(), (labels >= 0).float()
+    shared, sizes = present @ present.T, present @ known.T
+    united = sizes + sizes.T - shared
+    is_normal = present.sum(1) == 0
     rules = {"same": shared == united, "any": shared > 0, "overlap": shared > min_overlap * united}
-    return rules[positives] | torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    return (
+        rules[positives]
+        | (is_normal[:, None] & is_normal)
+        | torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    )
 
 
 def supcon_loss(projections: Tensor, is_same_class: Tensor, temperature: float) -> Tensor:

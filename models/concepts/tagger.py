@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -15,19 +16,21 @@ from medanno.errors import require
 from medanno.formats.images.folder import ImageSample
 from medanno.lists import as_list
 from medanno.metrics.modules import ImageF1
-from medanno.metrics.multilabel import best_threshold, f1_by_threshold, thresholds_by_concept
+from medanno.metrics.multilabel import THRESHOLDS, best_threshold, thresholds_by_concept
+from medanno.metrics.ranking import mean_auroc
 from medanno.models.augmentation import EncoderFinetuning
-from medanno.models.concepts.base import ConceptSystem
+from medanno.models.concepts.sensitivity import ThresholdSystem
 from medanno.models.images import ImageBatch, Images, OneEncoder, Standardise
 from medanno.models.training import Schedule
 from medanno.predictions import ConceptPrediction
 
 Loss = Literal["bce", "asymmetric", "focal"]
 MAX_MAPS = 1024  # To standardise from: feature maps are large.
+SURELY_ABSENT = -30.0  # A logit that adds nothing to the loss of a target of 0.
 
 
 @dataclass(eq=False, repr=False)
-class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
+class Tagger(EncoderFinetuning, OneEncoder, ThresholdSystem):
     """A multi-label classifier. By default the paper's: binary cross-entropy, Adam, and one threshold."""
 
     encoder: list[str | nn.Module] | str | nn.Module = "resnet50.a1_in1k"  # type: ignore[assignment]
@@ -59,7 +62,7 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     """Tune a threshold for each concept that five validation images have."""
 
     adjustable = ("threshold",)
-    remembered = (*ConceptSystem.remembered, "tuned_threshold", "tuned_thresholds")
+    remembered = (*ThresholdSystem.remembered, "tuned_threshold")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,10 +86,13 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
         require(
             not is_learnt, "This `loss` has weights to learn. Make it a layer of a subclass, and override `losses`."
         )
+        require(
+            self.sensitivity is None or not self.per_concept_thresholds,
+            "--model.sensitivity sets the thresholds. Leave it out, or --model.per_concept_thresholds.",
+        )
         self.tuned_threshold = 0.5
-        self.tuned_thresholds: list[float] = []
         self.train_f1 = ImageF1()
-        self._validated: dict[tuple[int, str], tuple[ImageSample, Tensor]] = {}
+        self._validated: dict[tuple[int, str], tuple[ImageSample, np.ndarray]] = {}
         if self.vocabulary:
             self.make_layers()
 
@@ -94,18 +100,8 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
     def tunes(self) -> bool:
         return True
 
-    @property
-    def thresholds(self) -> list[float]:
-        """The one in use for each concept."""
-        shared = self.tuned_threshold if self.threshold is None else self.threshold
-        return (self.threshold is None and self.tuned_thresholds) or [shared] * len(self.vocabulary)
-
-    @property
-    def threshold_in_use(self) -> float | None:
-        return self.thresholds[0] if len(set(self.thresholds)) == 1 else None
-
     def tuned_hparams(self) -> dict[str, Any]:
-        return {"threshold": self.tuned_threshold} if self.threshold is None else {}
+        return {"threshold": self.tuned_threshold} if self.threshold is None and not self.sensitivity else {}
 
     def features(self) -> Features | None:
         return "map" if self.pooling == "gem" else None
@@ -157,33 +153,32 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
 
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
         batch = self.batch_of(batch, batch_index)
-        logits, targets = self(batch), self.multi_hot(batch.samples)
+        logits, targets = self._certain(self(batch), batch.samples), self.multi_hot(batch.samples)
         loss = self.losses(logits, targets).mean()
-        self.train_f1.update(logits > 0, targets, ids=batch.ids)
+        self.train_f1.update(logits > 0, targets, ids=batch.ids, counts_normal=bool(batch.samples[0].marked))
         self.log_training("train_loss", loss, batch)
         self.log_training("train_f1", self.train_f1, batch)
         return loss
 
     def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
         batch = self.batch_of(batch, batch_index, dataloader_idx)
-        logits, targets, sizes = self(batch), self.multi_hot(batch.samples), self.gold_sizes(batch.samples)
-        curves = f1_by_threshold(logits.sigmoid(), targets, sizes)
-        self.record_validation(batch, loss=self.losses(logits, targets), f1=curves, has_gold=sizes > 0)
-        if self.per_concept_thresholds and self.is_training:
-            rows = (row.clone() for row in logits.sigmoid().cpu())
-            self._validated.update(zip(batch.keys, zip(batch.samples, rows, strict=True), strict=True))
+        logits, samples = self(batch), batch.samples
+        losses, scores = self.losses(self._certain(logits, samples), self.multi_hot(samples)), logits.sigmoid()
+        curves, counts = self.f1_by_threshold(samples, scores), scores.new_tensor([s.counts_in_f1 for s in samples])
+        self.record_validation(batch, loss=losses, tuning=curves, f1=curves * counts[:, None], counts=counts)
+        self._validated.update(zip(batch.keys, zip(samples, scores.cpu().numpy(), strict=True), strict=True))
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
-        means = self.validation_means()
-        threshold, f1 = best_threshold(means["f1"] / means["has_gold"].clamp(min=1e-9))
-        self.log_validation(loss=means["loss"].item(), **({"f1": f1} if self.is_training else {}))
-        validated, self._validated = list(collectives.gather_by_id(self._validated).values()), {}
+        means, validated, self._validated = self.validation_means(), collectives.gather_by_id(self._validated), {}
+        samples, rows = zip(*validated.values(), strict=True)
+        scores, threshold = np.stack(rows), best_threshold(means["tuning"])
+        f1 = means["f1"][threshold == THRESHOLDS] / means["counts"].clamp(min=1e-9)
+        logged = {"loss": means["loss"].item(), "auroc": mean_auroc(samples, scores, self.vocabulary)}
+        logged |= {"f1": f1.item()} if self.is_training else {}
+        self.log_validation(**{name: value for name, value in logged.items() if value is not None})
         if self.is_training and not self.trainer.sanity_checking:
-            self.tuned_threshold = threshold
-            if validated:
-                samples, rows = zip(*validated, strict=True)
-                self._tune_each(samples, torch.stack(rows))
+            self._set_thresholds(threshold, samples, scores)
 
     def configure_optimizers(self) -> Any:
         encoder = self.encoders[0].parameters() if self.trained_share else []
@@ -191,22 +186,28 @@ class Tagger(EncoderFinetuning, OneEncoder, ConceptSystem):
 
     def tune(self, valid: Images) -> None:
         scores = torch.cat([self.probabilities(batch.to(self.device)) for batch in valid.batches()])
-        curves = f1_by_threshold(scores, self.multi_hot(valid.samples), self.gold_sizes(valid.samples))
-        self.tuned_threshold = best_threshold(curves.mean(0).cpu())[0]
-        if self.per_concept_thresholds:
-            self._tune_each(valid.samples, scores.cpu())
+        threshold = best_threshold(self.f1_by_threshold(valid.samples, scores).mean(0).cpu())
+        self._set_thresholds(threshold, valid.samples, scores.cpu().numpy())
 
     def predict_batch(self, batch: ImageBatch) -> list[ConceptPrediction]:
-        scores = self.probabilities(batch).double()
-        is_chosen = scores > scores.new_tensor(self.thresholds)
-        return list(map(self.prediction, batch.ids, self.chosen_scores(scores, is_chosen)))
+        return list(map(self.prediction, batch.ids, self.above_thresholds(self.probabilities(batch).double())))
 
     def _joined(self, features: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(map(self.pool, features)), dim=1)
 
-    def _tune_each(self, samples: Sequence[ImageSample], scores: Tensor) -> None:
-        gold, sizes = self.multi_hot(samples).cpu(), self.gold_sizes(samples).cpu()
-        self.tuned_thresholds = thresholds_by_concept(scores, gold, sizes, self.tuned_threshold).tolist()
+    def _certain(self, logits: Tensor, samples: Sequence[ImageSample]) -> Tensor:
+        """Takes the uncertain cells out of any loss, the user's too."""
+        is_any = any(sample.uncertain for sample in samples)
+        return logits.masked_fill(self.uncertain_cells(samples), SURELY_ABSENT) if is_any else logits
+
+    def _set_thresholds(self, shared: float, samples: Sequence[ImageSample], scores: np.ndarray) -> None:
+        self.tuned_threshold, self.tuned_thresholds, self.tuned_sensitivity = shared, [], None
+        if self.sensitivity:
+            self.tune_sensitivity(samples, scores)
+        elif self.per_concept_thresholds:
+            gold = self.gold(samples, "cpu")
+            certain = gold.certain(torch.from_numpy(scores))
+            self.tuned_thresholds = thresholds_by_concept(certain, gold.present, gold.sizes, shared).tolist()
 
 
 class GeM(nn.Module):

@@ -183,22 +183,18 @@ def test_evaluate_in_python_gets_the_command_lines_numbers(runs, data, name):
     assert json.loads(json.dumps(metrics)) == metrics_in(runs / name)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["knn", "best"])
-def test_images_with_empty_gold_count_nowhere(cli, own_data, encoder, tmp_path, recipe):
-    for split in ("valid", "test"):
-        rows = [list(row.values()) for row in rows_of(own_data / f"{split}_concepts.csv")]
-        write_table(own_data / f"{split}_concepts.csv", ["ID", "CUIs"], rows[:5] + [[id_, ""] for id_, _ in rows[5:]])
-        write_table(tmp_path / f"{split}.csv", ["ID", "CUIs"], rows[:5])
-    flags = f"evaluate --config concepts/{recipe} --model.encoder {encoder} --data.root {own_data}"
+def test_the_f1_of_lists_leaves_normal_images_out(cli, own_data, encoder, tmp_path):
+    rows = [list(row.values()) for row in rows_of(own_data / "test_concepts.csv")]
+    write_table(own_data / "test_concepts.csv", ["ID", "CUIs"], rows[:5] + [[id_, ""] for id_, _ in rows[5:]])
+    write_table(tmp_path / "test.csv", ["ID", "CUIs"], rows[:5])
+    flags = f"evaluate --config concepts/nn --model.encoder {encoder} --data.root {own_data}"
     cli(f"{flags} --out {tmp_path}/all")
-    cli(
-        f"{flags} --data.valid_concepts {tmp_path}/valid.csv --data.test_concepts {tmp_path}/test.csv --out {tmp_path}/few"
-    )
+    cli(f"{flags} --data.test_concepts {tmp_path}/test.csv --out {tmp_path}/few")
     few = metrics_in(tmp_path / "few")
     by_image = {name: value for name, value in few.items() if not name.startswith("macro")}
     assert {name: metrics_in(tmp_path / "all")[name] for name in by_image} == pytest.approx(by_image)
     assert metrics_in(tmp_path / "all")["images_with_empty_gold"] == len(rows) - 5
+    assert metrics_in(tmp_path / "all")["normal_flagged"] == 1
     assert cli(f"score concepts --gold {own_data}/test_concepts.csv --run {tmp_path}/all/predictions.csv").json[
         "f1"
     ] == pytest.approx(few["f1"])

@@ -41,7 +41,8 @@ ALL_SPLITS = "all"
 class ImageSample:
     """An image with its labels.
 
-    `concepts` and `caption` are None where unknown. An image with no known case is a case of its own.
+    `concepts` and `caption` are None where unknown, and a normal image has empty `concepts`. An image with no known
+    case is a case of its own.
     """
 
     id: str
@@ -56,11 +57,20 @@ class ImageSample:
     """Beside a caption: the names of the image's concepts, whose words count as `supported`."""
     references: tuple[str, ...] = ()
     """All its captions, if it has several. Scores use them all, and training the first."""
+    marked: tuple[str, ...] = ()
+    """If its label is a 0 or 1 for each concept, and not a list: all those concepts."""
+    uncertain: tuple[str, ...] = ()
+    """Concepts that count neither as present nor as absent."""
 
     @property
     def group(self) -> str:
         """What splits and bootstrap samples keep together."""
         return f"case {self.case}" if self.case else f"image {self.id}"
+
+    @property
+    def counts_in_f1(self) -> bool:
+        """A normal image does if its label is marked. ImageCLEF's F1, for lists, leaves it out."""
+        return bool(self.concepts or self.marked)
 
     def label(self, kind: str) -> Any:
         return self.concepts if kind == "concepts" else self.caption
@@ -217,7 +227,9 @@ class ImageFolder:
                 )
             for name, sample, image in zip(names, samples, images, strict=True):
                 require(sample.id not in seen, f"{path}: two rows mean the image {sample.image}. Keep one.")
-                splits[name][sample.id], seen[sample.id], listed[sample.id] = sample, path, image
+                seen[sample.id] = path
+                if image.labels is not None or name == "test":  # There, an unlabelled image still gets a prediction.
+                    splits[name][sample.id], listed[sample.id] = sample, image
         return {name: [splits[name][id_] for id_ in sorted(splits[name])] for name in SPLITS if name in splits}, listed
 
     def _labelled(self, path: Path, kind: str, split: str) -> list[Labelled]:
@@ -266,7 +278,7 @@ class ImageFolder:
                 id_ = entry.id
             elif not entry and self.index.ids and listed_path(image.cell) != listed_id(image.cell):
                 id_ = image.cell  # As the user will look for it.
-            labels: dict[str, Any] = {"concepts": image.labels}
+            labels: dict[str, Any] = {"concepts": image.labels, "marked": image.marked, "uncertain": image.uncertain}
             if kind == "captions" and image.labels is not None:
                 labels = {"caption": "".join(image.labels[:1]), "references": image.labels * (len(image.labels) > 1)}
             samples.append(ImageSample(id_, entry and entry.source, **labels))

@@ -40,7 +40,7 @@ HEADINGS = {
     "split": ("split", "subset", "partition"),
 }
 _LABEL_HEADINGS = {plain_heading(name) for kind in KINDS for name in HEADINGS[kind]}
-Uncertain = Literal["absent", "present", "drop"]
+Uncertain = Literal["absent", "present", "ignore", "drop"]
 
 
 @dataclass(frozen=True)

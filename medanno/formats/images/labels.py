@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from medanno.formats.images.label_table import (
     read_label_table,
     unknown_columns,
 )
-from medanno.formats.images.marks import is_one_finding, mark_positions, marked_concepts, unnamed_findings
+from medanno.formats.images.marks import RowLabels, is_one_finding, mark_positions, marked_concepts, unnamed_findings
 from medanno.formats.tables.ids import restored_id
 from medanno.formats.tables.records import ListCell
 from medanno.formats.tables.table import Row, Table, from_spreadsheet_text, nearest_heading
@@ -43,6 +43,8 @@ class Labelled:
     patient: str = ""
     study: str = ""
     split: str = ""
+    marked: tuple[str, ...] = ()
+    uncertain: tuple[str, ...] = ()
 
 
 def read_labelled(
@@ -54,21 +56,29 @@ def read_labelled(
     for row, own in zip(table.rows, labels, strict=True):
         if own is None:
             continue
-        facts = [*patient_and_study(table, row), table.cell(row, "split")]
+        (patient, study), split = patient_and_study(table, row), table.cell(row, "split")
         for cell in cells_of(row):
             if (path := listed_path(cell)) not in images:
-                images[path] = row, Labelled(cell, _distinct(own, kind), *facts)
+                images[path] = row, _with_row(Labelled(cell, None, patient, study, split), own, kind)
                 continue
             first, known = images[path]
             if first is not row and not (named.id_column or named.label_column):
                 raise _repeated(table, row, first, cell)
-            require(known.split == table.cell(row, "split"), f"{table.place(row)}: {cell} is in two splits. Keep one.")
-            images[path] = first, replace(known, labels=_distinct([*(known.labels or ()), *own], kind))
+            require(known.split == split, f"{table.place(row)}: {cell} is in two splits. Keep one.")
+            images[path] = first, _with_row(known, own, kind)
     return [labelled for _, labelled in images.values()]
 
 
-def patient_and_study(table: Table, row: Row) -> list[str]:
-    cells = [table.cell(row, "patient"), table.cell(row, "case")]
+def _with_row(image: Labelled, row: RowLabels, kind: str) -> Labelled:
+    if row.labels is None:
+        return image
+    labels = _distinct([*(image.labels or ()), *row.labels], kind)
+    uncertain = tuple(sorted({*image.uncertain, *row.uncertain} - set(labels)))
+    return Labelled(image.cell, labels, image.patient, image.study, image.split, row.marked, uncertain)
+
+
+def patient_and_study(table: Table, row: Row) -> tuple[str, str]:
+    cells = table.cell(row, "patient"), table.cell(row, "case")
     for cell in cells:
         restored_id(cell, table, row)  # It raises if a spreadsheet has rounded the id.
     return cells
@@ -119,17 +129,17 @@ def label_kind(table: Table, named: LabelColumns = USUAL) -> str:
     return "captions" if sum(is_prose) > len(labels) / 2 else "concepts"
 
 
-def _labels(table: Table, kind: str, named: LabelColumns) -> Sequence[Sequence[str] | None]:
+def _labels(table: Table, kind: str, named: LabelColumns) -> Sequence[RowLabels | None]:
     """Each row's; None for a row to leave out."""
     positions = [named_position(table, name, "--data.label_column") for name in as_list(named.label_column or [])]
     if kind == "captions":
-        return _captions(table, positions or [_label_position(table, kind)], named)
+        return list(map(RowLabels, _captions(table, positions or [_label_position(table, kind)], named)))
     if marked := (isinstance(named.label_column, list) and positions) or (not positions and unnamed_findings(table)):
         return marked_concepts(table, marked, named)
     position = positions[0] if positions else _label_position(table, kind)
     if is_one_finding(table, position, named):
         return marked_concepts(table, [position], named)
-    return _listed_concepts(table, position, named)
+    return list(map(RowLabels, _listed_concepts(table, position, named)))
 
 
 def _captions(table: Table, positions: Sequence[int], named: LabelColumns) -> list[list[str]]:

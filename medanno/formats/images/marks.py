@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from medanno.errors import InputError, some_of
 from medanno.formats.images.label_table import HEADINGS, LabelColumns, column, heading_words
 from medanno.formats.tables.table import Table, plain_heading
-from medanno.progress import note
+from medanno.progress import note, warn_once
 
 BLANKS = ("", "nan", "na")
 MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "-1": -1, "-1.0": -1} | dict.fromkeys(BLANKS, 0)
@@ -40,6 +41,25 @@ COVARIATE_ALONE = re.compile(
 REMEDY = "Name the columns of concepts with --data.label_column"
 
 note_once = cache(note)
+
+
+class RowLabels(NamedTuple):
+    """A row's concepts or captions, which are None if it has no label. `ImageSample` explains the other two."""
+
+    labels: Sequence[str] | None
+    marked: tuple[str, ...] = ()
+    uncertain: tuple[str, ...] = ()
+
+
+@cache
+def is_no_finding(concept: str) -> bool:
+    """Whether it is the label that chest X-ray sets give to a normal image."""
+    return plain_heading(concept) in ("nofinding", "nofindings")
+
+
+def without_contradiction(concepts: Collection[str]) -> list[str]:
+    """No Finding gives way to any finding."""
+    return [concept for concept in concepts if not is_no_finding(concept)] or list(concepts)
 
 
 def mark_positions(table: Table) -> list[int]:
@@ -95,11 +115,12 @@ def unnamed_findings(table: Table) -> list[int]:
     return marked
 
 
-def marked_concepts(table: Table, positions: Sequence[int], named: LabelColumns) -> list[list[str] | None]:
+def marked_concepts(table: Table, positions: Sequence[int], named: LabelColumns) -> list[RowLabels | None]:
     """Each row's concepts; None for a row to leave out."""
-    labels: list[list[str] | None] = []
-    headings, counted = [table.headings[n] for n in positions], {1, -1} if named.uncertain == "present" else {1}
-    for row in table.rows:
+    labels: list[RowLabels | None] = []
+    headings, counted = tuple(table.headings[n] for n in positions), {1, -1} if named.uncertain == "present" else {1}
+    unlabelled = _unlabelled_rows(table, positions)
+    for number, row in enumerate(table.rows):
         cells = [*row.cells, *[""] * len(table.headings)]
         marks = [NAMED_MARKS.get(cells[n].lower()) for n in positions]
         if None in marks:
@@ -108,11 +129,34 @@ def marked_concepts(table: Table, positions: Sequence[int], named: LabelColumns)
         if -1 in marks and not named.uncertain:
             raise InputError(
                 f"{table.place(row)}: {headings[marks.index(-1)]} is -1, for uncertain. Say what that counts as: "
-                "--data.uncertain absent, present, or drop to leave the image out."
+                "--data.uncertain absent, present, ignore to leave the cell out, or drop to leave the image out."
             )
         present = [heading for heading, mark in zip(headings, marks, strict=True) if mark in counted]
-        labels.append(None if -1 in marks and named.uncertain == "drop" else present)
+        ignored = [h for h, mark in zip(headings, marks, strict=True) if mark == -1 and named.uncertain == "ignore"]
+        if number in unlabelled or len(ignored) == len(headings):
+            labels.append(RowLabels(None))
+        elif -1 in marks and named.uncertain == "drop":
+            labels.append(None)
+        else:
+            labels.append(RowLabels(without_contradiction(present), headings, tuple(ignored)))
     return labels
+
+
+def _unlabelled_rows(table: Table, positions: Sequence[int]) -> set[int]:
+    """In a table that writes its zeros, those without a mark in any finding's column, chosen or not."""
+    rows = set(range(len(table.rows)))
+
+    def keep_blank(columns: Sequence[int]) -> None:
+        for n in columns:
+            rows.intersection_update(row for row, cell in enumerate(column(table, n)) if cell.lower() in BLANKS)
+
+    keep_blank(positions)
+    if not rows or not any(NAMED_MARKS.get(cell) == 0 for n in positions for cell in _filled_cells(table, n)):
+        return set()
+    keep_blank([n for n in mark_positions(table) if not is_covariate(table.headings[n])])
+    if rows:
+        warn_once(f"{table.path}: {len(rows)} row(s) have neither 0 nor 1, so they are unlabelled, and not normal.")
+    return rows
 
 
 def _require_no_findings_beside(table: Table, position: int) -> None:
