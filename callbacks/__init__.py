@@ -5,6 +5,7 @@ from medanno.callbacks.bertscore import BertScoring
 from medanno.callbacks.breakdown import BreakdownWriter
 from medanno.callbacks.checkpoints import AtomicCheckpointIO, RunCheckpoints
 from medanno.callbacks.heat_maps import HeatMaps
+from medanno.callbacks.pooling import StudyPooling
 from medanno.callbacks.predictions import PredictionWriter, ProbabilityWriter
 from medanno.callbacks.report import ReportWriter
 from medanno.callbacks.results import ResultsCallback
@@ -24,4 +25,5 @@ __all__ = [
     "ResultsCallback",
     "ReviewWriter",
     "RunCheckpoints",
+    "StudyPooling",
 ]

@@ -322,7 +322,8 @@ class ImageData(Data):
 
     @reads_text
     def column_values(self, column: str, samples: Sequence[ImageSample]) -> dict[str, str]:
-        return self.folder.column_values(column, [sample.id for sample in samples])
+        images = {(*sample.pooled, sample.id)[0]: sample.id for sample in samples}  # A pool has its first image's.
+        return {images[id_]: v for id_, v in self.folder.column_values(column, list(images)).items() if id_ in images}
 
     def counts(self, split: str) -> dict[str, float]:
         if not self.skip_missing:

@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--attention", type=Path, metavar="DIR", help="also draw captions/attention's maps there")
     parser.add_argument("--heat_maps", type=Path, metavar="DIR", help="also draw a heat map for each concept there")
     parser.add_argument("--probabilities", type=Path, metavar="FILE", help="also write every concept's probability")
+    parser.add_argument(
+        "--pool", metavar="COLUMN", help="concepts: one prediction for the images that share this column"
+    )
     add_recipe_arguments(parser, takes_checkpoint=True)
 
 
@@ -54,10 +57,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitStack) -> None:
-    from medanno.callbacks import AttentionWriter, HeatMaps, PredictionWriter, ProbabilityWriter
+    from medanno.callbacks import AttentionWriter, HeatMaps, PredictionWriter, ProbabilityWriter, StudyPooling
     from medanno.callbacks.review import ReviewWriter, checked_review
     from medanno.distributed import collectives
-    from medanno.runs.outputs import predict_inputs
+    from medanno.runs.outputs import predict_inputs, require_columns
     from medanno.runs.stored import Stored
     from medanno.runs.trainers import start_processes
 
@@ -67,6 +70,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
     data: Any = request.make_data() if isinstance(request, Stored) else request.read_data()
     with collectives.barrier(), stated_encoding(data.encoding):
         ids, questions, failures = _read_inputs(args, data, request.system_class.task)
+    require_columns(data, pooling := [StudyPooling(args.pool)] if args.pool else [])
     writer = PredictionWriter(args.out, args.format, args.details, ids)
     if args.review:
         with stated_encoding(data.encoding):
@@ -75,7 +79,7 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
     system = request.system if isinstance(request, Stored) else _built(request, data, tracking, device, args.out)
     data.load(["predict"], bool(system.all_encoders()))  # Unreadable images drop out before the loader is made.
     others = {AttentionWriter: args.attention, ProbabilityWriter: args.probabilities, HeatMaps: args.heat_maps}
-    writers = [writer, *(cls(path) for cls, path in others.items() if path)]
+    writers = [*pooling, writer, *(cls(path) for cls, path in others.items() if path)]
     predict_inputs(system, data, request.trainer, writers)
     if collectives.is_rank_zero():
         print(f"Wrote {len(system.outcomes)} predictions to {args.out}")
@@ -105,9 +109,10 @@ def _check_flags(args: argparse.Namespace, request: Any) -> None:
         f"--review is for forms, but this system predicts {cls.task}. Leave it out.",
     )
     require(
-        cls.task == "concepts" or not (args.heat_maps or args.probabilities),
-        f"--heat_maps and --probabilities are for concepts, but this system predicts {cls.task}. Leave them out.",
+        cls.task == "concepts" or not (args.heat_maps or args.probabilities or args.pool),
+        f"--heat_maps, --pool and --probabilities are for concepts, not {cls.task}. Leave them out.",
     )
+    require(not (args.pool and (args.heat_maps or args.ids)), "--heat_maps and --ids are for images, not for --pool.")
     if not isinstance(request, Stored):
         require_evaluation_only(request)
     require_format(cls.task, args.format)

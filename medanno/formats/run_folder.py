@@ -20,7 +20,7 @@ EARLIER_CONFIG = "earlier_config.yaml"
 """While it is there, model.ckpt is that of the run that --overwrite is replacing."""
 WANDB_ID, LOCK = "wandb_id.txt", ".lock"
 REPORT, SAMPLES, PER_CONCEPT = "report.html", "samples.csv", "per_concept.csv"
-BY_COLUMN = "by_column.csv"
+BY_COLUMN, RANKS = "by_column.csv", "ranks.npz"
 RESULTS = (
     METRICS,
     PREDICTIONS,
@@ -29,6 +29,7 @@ RESULTS = (
     SAMPLES,
     PER_CONCEPT,
     BY_COLUMN,
+    RANKS,
     "breakdown.csv",
     "concepts_per_question.csv",
 )

@@ -22,8 +22,8 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class ScoreMatrix:
-    """Labelled images against concepts. The last three are (concepts, images).
+class Ranking:
+    """How a system ranks labelled images for each concept. The arrays are (concepts, images).
 
     `marks` has 1, 0 and -1 for present, absent and uncertain. `scores` is None if the system only chooses.
     """
@@ -32,7 +32,6 @@ class ScoreMatrix:
     groups: list[str]
     concepts: list[str]
     marks: np.ndarray
-    chosen: np.ndarray
     scores: np.ndarray | None
 
     @cached_property
@@ -62,6 +61,13 @@ class ScoreMatrix:
         return own._replace(influence=np.pad(own.influence, (0, self.cases.max() + 1 - len(own.influence))))
 
 
+@dataclass(frozen=True)
+class ScoreMatrix(Ranking):
+    """A ranking, and which concepts the system gave each image."""
+
+    chosen: np.ndarray
+
+
 def score_matrix(samples: Sequence[ImageSample], predictions: Sequence[ConceptPrediction]) -> ScoreMatrix:
     """For the concepts that the labels name, or that are predicted."""
     concepts, marks = ranking.mark_matrix(samples, (concept for own in predictions for concept in own.concepts))
@@ -71,7 +77,7 @@ def score_matrix(samples: Sequence[ImageSample], predictions: Sequence[ConceptPr
     every = [prediction.all_scores for prediction in predictions if prediction.all_scores is not None]
     if every and len(every) == len(predictions):
         scores = ranking.scores_by_concept(concepts, np.stack(every), predictions[0].vocabulary)
-    return ScoreMatrix([s.id for s in samples], [s.group for s in samples], concepts, marks, chosen > 0, scores)
+    return ScoreMatrix([s.id for s in samples], [s.group for s in samples], concepts, marks, scores, chosen > 0)
 
 
 def per_concept_scores(matrix: ScoreMatrix, thresholds: Mapping[str, float]) -> list[Row]:

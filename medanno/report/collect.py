@@ -12,6 +12,7 @@ from medanno.errors import InputError
 from medanno.formats import run_folder
 from medanno.formats.text import stated_encoding
 from medanno.metrics.leaks import NEAR_COPY, Audit
+from medanno.metrics.per_concept import score_matrix
 from medanno.metrics.sample_scores import answer_of, gold_of, score_samples, write_sample_scores
 from medanno.models.base import System
 from medanno.models.concepts.base import ConceptSystem
@@ -20,6 +21,7 @@ from medanno.progress import warn
 from medanno.report.evaluated import Evaluated, ThresholdCurve
 from medanno.report.leak_audit import audit_leaks
 from medanno.report.page import write_report
+from medanno.report.ranks import write_ranks
 from medanno.report.results import leak_warnings
 from medanno.retrieval.lookup import look_up_in_store
 
@@ -49,6 +51,8 @@ def score_warnings(metrics: Mapping[str, float], split: str) -> Iterator[str]:
 def _write(out: Path, evaluated: Evaluated) -> None:
     if evaluated.scores:
         write_sample_scores(out / run_folder.SAMPLES, evaluated.scores)
+    if evaluated.matrix:
+        write_ranks(out / run_folder.RANKS, evaluated.matrix, evaluated.audit.ids() if evaluated.audit else ())
     write_report(out / run_folder.REPORT, replace(evaluated, name=out.absolute().name))
     if evaluated.audit and evaluated.scores and (copies := evaluated.audit.ids(NEAR_COPY)):
         warn(
@@ -59,6 +63,9 @@ def _write(out: Path, evaluated: Evaluated) -> None:
 
 def _evaluated(system: System, data: Data | None, split: str, audit: Audit | None) -> Evaluated:
     task = system.task
+    if audit:  # A pool has leaked if one of its images has.
+        pools = {image: outcome.sample.id for outcome in system.outcomes for image in outcome.sample.pooled}
+        audit = audit._replace(leaks=[leak._replace(id=pools.get(leak.id, leak.id)) for leak in audit.leaks])
     evaluated = Evaluated(
         task,
         system_name(system),
@@ -79,6 +86,8 @@ def _evaluated(system: System, data: Data | None, split: str, audit: Audit | Non
         samples, predictions, baselines = zip(*labelled, strict=True)
         scores = score_samples(task, samples, [answer_of(task, prediction) for prediction in predictions])
         evaluated.scores = replace(scores, leaks=audit.kinds_of(scores.ids)) if audit else scores
+        if isinstance(system, ConceptSystem):
+            evaluated.matrix, evaluated.thresholds = score_matrix(samples, predictions), system.thresholds_by_name()
         if audit:
             evaluated.baseline = score_samples(task, samples, [answer_of(task, baseline) for baseline in baselines])
     return evaluated

@@ -10,7 +10,10 @@ BANDS = {0: "0", 1: "1", 2: "2 to 4", 5: "5 to 19", 20: "20 to 99", 100: "100 to
 
 
 def concept_section(evaluated: Evaluated) -> Section:
-    pairs = [(sample.concepts, prediction.concepts) for sample, prediction in evaluated.labelled()]
+    pairs = [
+        (sample.concepts, [c for c in prediction.concepts if c.upper() not in map(str.upper, sample.uncertain)])
+        for sample, prediction in evaluated.labelled()
+    ]
     spellings = {concept.upper(): concept for pair in pairs for concepts in pair for concept in concepts}
     gold, predicted = (_uses(pair[side] for pair in pairs) for side in (0, 1))
     correct = _uses({*map(str.upper, right)} & {*map(str.upper, given)} for right, given in pairs)
@@ -42,7 +45,8 @@ def concept_section(evaluated: Evaluated) -> Section:
         else "Concepts, pooled by how many evaluated images have them, because no training labels were at hand.",
     )
     if not evaluated.curve:
-        return Section("Concepts", [by_frequency, by_concept], "This system has no threshold, so there is no curve.")
+        cause = "images were pooled" if evaluated.unit == "pool" else "this system has no threshold"
+        return Section("Concepts", [by_frequency, by_concept], f"There is no threshold curve: {cause}.")
     return Section("Concepts", [by_frequency, _threshold_chart(evaluated), by_concept])
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from medanno.metrics.leaks import Audit
+from medanno.metrics.per_concept import ScoreMatrix
 from medanno.metrics.sample_scores import SampleScores, gold_of
 
 
@@ -39,10 +40,12 @@ class Evaluated:
     audit: Audit | None = None
     curve: ThresholdCurve | None = None
     concept_names: Mapping[str, str] = field(default_factory=dict)
+    matrix: ScoreMatrix | None = None
+    thresholds: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
-        return "question" if self.task == "forms" else "image"
+        return "question" if self.task == "forms" else "pool" if "pools" in self.metrics else "image"
 
     def labelled(self) -> list[tuple[Any, Any]]:
         """The labelled samples, each with its prediction."""

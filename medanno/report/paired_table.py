@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from medanno.formats.run_folder import RANKS
 from medanno.formats.tables.table import spreadsheet_text, table_text
 from medanno.metrics.sample_scores import SCORES, SET_SCORES, SampleScores
+from medanno.report.ranks import NAMED, auroc_differences, aurocs
 from medanno.report.results import Result, leak_warnings
 
 COMPARISON, CHECKPOINTS = "comparison.csv", "checkpoints.json"  # What `evaluate` writes for several checkpoints.
@@ -23,6 +25,7 @@ def compare(results: Sequence[Result], without_leaks: bool = False) -> list[Row]
         peers = [other for other in results if _have_same_samples(result, other)]
         # One system's leaks are left out for all, or the scores would be of different images.
         leaked = {id_ for peer in peers if without_leaks and peer.samples for id_ in peer.samples.leaked_ids()}
+        leaked |= {id_ for peer in peers if without_leaks for id_ in peer.leaked}
         samples = None if result.samples is None else result.samples.without(leaked)
         if without_leaks and not samples:
             cause = "Every image is leaked." if leaked else "It has no samples.csv, so leaks cannot be left out."
@@ -30,11 +33,16 @@ def compare(results: Sequence[Result], without_leaks: bool = False) -> list[Row]
             continue
         row["samples"] = samples and len(samples)
         row |= _scores_of(samples) if leaked and samples else _stored_scores(result)
+        row |= aurocs(result.ranking, leaked) if result.ranking else {}
         notes = [f"{len(leaked)} leaked images are left out."] if leaked else []
         notes += [] if without_leaks else leak_warnings(result.metrics, "its split")
         earlier = [other for other in results[:number] if other.metrics]
         if samples and (reference := peers[0]) is not result and reference.samples:
             row |= {"compared_with": reference.name, **_differences(samples, reference.samples.without(leaked))}
+            if result.ranking and reference.ranking:
+                row |= auroc_differences(result.ranking, reference.ranking, leaked)
+            elif all("macro_auroc" in own.metrics for own in (result, reference)):
+                notes.append(f"A difference in AUROC needs the {RANKS} of both. Evaluate again.")
         elif earlier:
             notes.append(_why_unpaired(result, earlier))
         rows.append(row | {"note": " ".join(notes)})
@@ -58,7 +66,8 @@ def as_csv(rows: Sequence[Row]) -> str:
 def as_text(rows: Sequence[Row]) -> str:
     lines = [["score", "evaluation", "n", "value", "95% interval", "baseline", "difference", "95% interval", "from"]]
     for task in dict.fromkeys(row["task"] for row in rows if row.get("task")):
-        for name in _score_names(task):
+        named = dict.fromkeys(key for row in rows for key in row if key.startswith(NAMED) and f"{key}_low" in row)
+        for name in (*_score_names(task), *named):
             lines += [_line(row, name) for row in rows if row.get("task") == task and name in row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines] if len(lines) > 1 else []

@@ -42,9 +42,21 @@ class Chart:
 
 
 @dataclass
+class Curves:
+    """Lines of (x, y) in the unit square, beside its diagonal. `dots` are the points to mark on each."""
+
+    title: str
+    x_name: str
+    y_name: str
+    lines: Mapping[str, Sequence[tuple[float, float]]]
+    dots: Mapping[str, Sequence[tuple[float, float]]]
+    note: str
+
+
+@dataclass
 class Section:
     title: str
-    parts: Sequence[Table | Chart] = field(default_factory=list)
+    parts: Sequence[Table | Chart | Curves] = field(default_factory=list)
     note: str = ""
 
 

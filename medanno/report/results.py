@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,11 @@ from medanno.formats.forms.folder import find_table, shown_questions, with_gold
 from medanno.formats.images.folder import ImageFolder
 from medanno.formats.images.labels import read_labels
 from medanno.formats.images.layout import SPLITS
-from medanno.formats.run_folder import CONFIG, METRICS, PREDICTIONS, SAMPLES
+from medanno.formats.run_folder import CONFIG, METRICS, PREDICTIONS, RANKS, SAMPLES
 from medanno.formats.text import read_bytes
+from medanno.metrics.per_concept import Ranking
 from medanno.metrics.sample_scores import SCORES, SampleScores, gold_of, read_sample_scores, score_samples
+from medanno.report.ranks import read_ranks
 from medanno.splits import merged
 
 
@@ -30,6 +32,9 @@ class Result:
     task: str
     metrics: Mapping[str, float]
     samples: SampleScores | None = None
+    ranking: Ranking | None = None
+    leaked: Sequence[str] = ()
+    """Of the ranking's images, which include the normal ones that F1 leaves out."""
 
 
 def leak_warnings(metrics: Mapping[str, float], split: str) -> Iterator[str]:
@@ -55,7 +60,7 @@ def read_result(folder: Path, name: str) -> Result:
         require(fits(samples), f"{folder / SAMPLES}: does not add up to the {main} of {METRICS}. Evaluate again.")
         if task == "concepts" and (empty := migrations.ids_with_empty_gold(samples.ids, samples.gold_digests)):
             return _from_samples(name, samples.without(empty))
-        return Result(name, task, metrics, samples)
+        return Result(name, task, metrics, samples, *(read_ranks(folder / RANKS) if (folder / RANKS).exists() else ()))
     with suppress(InputError):  # The data may have moved, or be on another machine.
         return Result(name, task, metrics, next(filter(fits, _scored_again(folder, task)), None))
     return Result(name, task, metrics)

@@ -27,6 +27,7 @@ SCORE_NAMES = {
 OTHER_MEASURES = {
     "secondary_f1": "F1 on ImageCLEF's secondary concepts",
     "images_with_empty_gold": "Normal images, which ImageCLEF's F1 leaves out",
+    "pools": "Pools of images, each scored as one",
     "missing_images": "Images left out because their files are missing",
     "macro_precision": "Mean precision of a concept",
     "macro_recall": "Mean recall, or sensitivity, of a concept",
@@ -61,9 +62,9 @@ def score_section(evaluated: Evaluated) -> Section:
         ends = (metrics[f"{name}_low"], metrics[f"{name}_high"]) if f"{name}_low" in metrics else None
         low, high = ends or evaluated.scores.interval(name)
         baseline = metrics.get(f"baseline_{name}")
-        rows.append([SCORE_NAMES[name], Score(metrics[name], low, high, baseline), _range(low, high), baseline])
+        rows.append([SCORE_NAMES[name], Score(metrics[name], low, high, baseline), interval_text(low, high), baseline])
     group = evaluated.unit if groups == len(evaluated.scores) else "form" if evaluated.task == "forms" else "case"
-    note = f"Intervals resample the {groups:,} {group}s. The orange tick is the baseline, {evaluated.baseline_system}."
+    note = f"Intervals go by the {groups:,} {group}s. The orange tick is the baseline, {evaluated.baseline_system}."
     texts = {name: text.format(unit=evaluated.unit.title()) for name, text in OTHER_MEASURES.items()}
     others = [[text, metrics[name]] for name, text in texts.items() if name in metrics]
     return Section(
@@ -100,8 +101,8 @@ def _scores_without(evaluated: Evaluated, ids: Collection[str]) -> list[Any]:
     low, high = (evaluated.metrics[f"{main}_{end}"] for end in ("low", "high")) if is_whole else scores.interval(main)
     baseline = evaluated.baseline.without(ids).score(main)
     bar = Score(scores.score(main), low, high, baseline)
-    return [len(scores), bar, _range(low, high), baseline, *map(scores.score, others)]
+    return [len(scores), bar, interval_text(low, high), baseline, *map(scores.score, others)]
 
 
-def _range(low: float, high: float) -> str:
+def interval_text(low: float, high: float) -> str:
     return f"{low:.3f} to {high:.3f}"

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
-from medanno.callbacks import BertScoring, BreakdownWriter, HeatMaps
+from medanno.callbacks import BertScoring, BreakdownWriter, HeatMaps, StudyPooling
 from medanno.callbacks.predictions import PredictionWriter
 from medanno.callbacks.report import ReportWriter
 from medanno.datamodules.base import Data
@@ -28,14 +30,18 @@ class Extras:
     """What an evaluation gives on request."""
 
     bertscore: str | None = None
-    by: str | None = None
+    by: Sequence[str] = ()
     heat_maps: int = 0
+    pool: str | None = None
 
     def callbacks(self, task: str, out: Path) -> list[Callback]:
         require(not self.bertscore or task == "captions", f"--bertscore scores captions, not {task}. Leave it out.")
         require(not self.heat_maps or task == "concepts", f"--heat_maps is for concepts, not {task}. Leave it out.")
         require(self.heat_maps >= 0, "--heat_maps is a number of images, such as 20.")
+        require(not self.pool or task == "concepts", f"--pool is for concepts, not {task}. Leave it out.")
+        require(not (self.pool and self.heat_maps), "--heat_maps are of single images. Leave them out, or --pool.")
         return [
+            *([StudyPooling(self.pool)] if self.pool else []),
             *([BertScoring(self.bertscore)] if self.bertscore else []),
             *([BreakdownWriter(out / run_folder.BY_COLUMN, self.by)] if self.by else []),
             *([HeatMaps(count=self.heat_maps)] if self.heat_maps else []),
@@ -46,8 +52,10 @@ def require_columns(data: Data, callbacks: Sequence[Callback]) -> None:
     """Before long work starts."""
     with collectives.barrier():
         for callback in callbacks:
-            if isinstance(callback, BreakdownWriter):
+            if isinstance(callback, StudyPooling):
                 data.column_values(callback.column, [])
+            for column in callback.columns if isinstance(callback, BreakdownWriter) else ():
+                data.column_values(column, [])
 
 
 def score_split(
@@ -89,10 +97,11 @@ def show(name: str, metrics: Mapping[str, float], split: str, count: int, callba
                 print(f"  {key:24}{value:6.3f}  {interval_text(metrics, key):14}  {baseline}".rstrip())
         main = next((key for key in metrics if f"{key}_low" in metrics), next(iter(metrics)))
         for writer in (callback for callback in callbacks if isinstance(callback, BreakdownWriter)):
-            print(f"{main} by {writer.column}")
-            for row in (row for row in writer.rows if row.get(main) is not None):
-                group = row[writer.column] or "(empty)"
-                print(f"  {group:24}{row[main]:6.3f}  {interval_text(row, main):14}  n = {row['count']}")
+            for column, rows in groupby(writer.rows, key=itemgetter("by")):
+                print(f"{main} by {column}")
+                for row in (row for row in rows if row.get(main) is not None):
+                    group = row[column] or "(empty)"
+                    print(f"  {group:24}{row[main]:6.3f}  {interval_text(row, main):14}  n = {row['count']}")
 
 
 def interval_text(metrics: Mapping[str, float], key: str) -> str:

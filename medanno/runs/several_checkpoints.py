@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +106,10 @@ def _facts(stored: Stored, args: Evaluation) -> dict[str, str]:
     data, split = stored.data_with(args.split)
     model = settings.without_unused_options(stored.system_class, "model", stored.system.settings())
     file = stored.path / checkpoint.FILE_NAME if stored.path.is_dir() else stored.path
+    asked = filter(None, [*args.extras.by, args.extras.heat_maps, args.extras.pool and {"pool": args.extras.pool}])
     return {
         "checkpoint": collectives.on_rank_zero(lambda: content_digest(file)),
-        "settings": _digest([model, args.extras.bertscore, data.fast, *filter(None, astuple(args.extras)[1:])]),
+        "settings": _digest([model, args.extras.bertscore, data.fast, *asked]),
         "split": split,
         "data": collectives.on_rank_zero(
             lambda: _digest([migrations.signature_by_size(data, (split,)), digests_of(data.splits[split])])

@@ -13,6 +13,7 @@ from medanno.models.concepts.base import ConceptSystem
 from medanno.models.images import Images
 from medanno.progress import warn_once
 
+CONFIDENCE = 0.7  # That new cases reach the sensitivity. More would cost much specificity where cases are few.
 ROUNDING = 1e-5  # By this share, an image's score may differ from one batch or device to another.
 EVERY_IMAGE = -1.0
 
@@ -83,16 +84,18 @@ class ThresholdSystem(ConceptSystem):
 
 
 def cases_needed(sensitivity: float) -> int:
-    """With fewer, even the lowest of their scores is expected to miss too many new cases."""
-    return math.ceil(round(sensitivity / (1 - sensitivity), 6))
+    """With fewer, even the lowest of their scores is too likely to miss more new cases than it may."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(sensitivity))
 
 
 def threshold_for(sensitivity: float, positives: np.ndarray, negatives: np.ndarray, cases: int) -> float:
-    """A threshold whose expected sensitivity on new cases is at least that, as in conformal risk control.
+    """A threshold that keeps the sensitivity on new cases with `CONFIDENCE`. The plain quantile fails every other time.
 
-    A new positive scores below the k-th lowest of n with a probability of k / (n + 1), so the plain quantile is too
-    high. The threshold lies halfway down to the next negative, which flags no more of these images.
+    It is a distribution-free tolerance limit: the binomial distribution says how many of these cases may lie below it.
+    From there it goes halfway down to the next negative, which flags no more of these images.
     """
-    missed = max(0.0, (1 - sensitivity) * (cases + 1) - 1) / cases
-    lowest = float(np.sort(positives)[int(round(missed * len(positives), 6))]) * (1 - ROUNDING)
-    return (lowest + float(negatives[negatives < lowest].max(initial=0))) / 2 if lowest > 0 else EVERY_IMAGE
+    from scipy.special import bdtrik
+
+    missed = bdtrik(1 - CONFIDENCE, cases, 1 - sensitivity) * len(positives) / cases
+    limit = float(np.interp(missed, np.arange(len(positives)), np.sort(positives))) * (1 - ROUNDING)
+    return (limit + float(negatives[negatives < limit].max(initial=0))) / 2 if limit > 0 else EVERY_IMAGE

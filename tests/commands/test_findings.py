@@ -1,24 +1,30 @@
 """A hospital's table: a column of 0 and 1 for each finding, and most images normal."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from pytorch_lightning import Trainer
+from sklearn.metrics import f1_score, roc_auc_score
 from torch.utils.data import DataLoader
 
 import medanno
 from medanno.batches import Batch
+from medanno.callbacks.breakdown import ranges_of
 from medanno.datamodules import ImageData
 from medanno.errors import InputError
 from medanno.formats.tables.table import write_table
 from medanno.models import Tagger
 from medanno.models.concepts.supcon import same_class
-from tests.support import metrics_in, rows_of
+from medanno.report.ranks import aurocs, read_ranks
+from tests.support import ROOT, metrics_in, rows_of
 
 IMAGES = 240
 MARKS = np.array([[n % 4 == 0, n % 5 == 0] for n in range(IMAGES)], int)
 SPLITS = np.repeat(["train", "valid", "test"], [120, 60, 60])
+NOISY = MARKS ^ (np.random.default_rng(0).random(MARKS.shape) < 0.15)
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -158,11 +164,9 @@ def test_an_all_zero_target_of_a_users_loader_is_a_normal_image(encoder):
 
 @pytest.mark.parametrize("recipe", ["tagger", "best", "knn", "votes"])
 def test_a_sensitivity_is_kept_on_validation_and_by_the_checkpoint(table, evaluate, images, tmp_path, recipe):
-    noisy = np.column_stack(
-        [MARKS ^ (np.random.default_rng(0).random(MARKS.shape) < 0.15), np.arange(IMAGES) % 20 == 0]
-    )
+    noisy = np.column_stack([NOISY, np.arange(IMAGES) % 20 == 0])
     said = evaluate(recipe, table(noisy, ["Edema", "Mass", "Rare"]), "--model.sensitivity 0.8", "--split valid").err
-    assert "needs 4 positive cases in validation, and 1 concept(s) have too few: Rare (3)" in said
+    assert "needs 6 positive cases in validation, and 1 concept(s) have too few: Rare (3)" in said
     rows = {row["concept"]: row for row in rows_of(tmp_path / "eval/per_concept.csv")}
     assert all(float(rows[c]["sensitivity"]) >= 0.8 and float(rows[c]["specificity"]) > 0 for c in ("Edema", "Mass"))
     assert float(rows["Rare"]["sensitivity"]) == 1
@@ -176,3 +180,71 @@ def test_a_sensitivity_is_kept_on_validation_and_by_the_checkpoint(table, evalua
         assert medanno.load(folder, model={"threshold": 0.4}).system.thresholds == [0.4] * 3
         with pytest.raises(InputError, match="not set for the sensitivity"):
             _ = Tagger.load_from_checkpoint(folder, sensitivity=0.95).thresholds
+
+
+def test_a_study_is_pooled_into_one_prediction_and_one_score(cli, table, evaluate, images, tmp_path):
+    data = table(NOISY)
+    evaluate("best", data, more="--pool study_id --by Age --by Sex")
+    line = f"predict --ckpt {tmp_path}/eval --data.cases {tmp_path}/labels.csv"
+    files = sorted(images.iterdir())[180:]
+    cli(f"{line} --out {tmp_path}/each/predictions.csv --probabilities {tmp_path}/each.csv", *files)
+    cli(f"{line} --out {tmp_path}/predictions.csv --pool study_id", *files)
+    each, pooled = predicted_in(tmp_path / "each"), predicted_in(tmp_path / "eval")
+    assert (
+        pooled == predicted_in(tmp_path) == {f"S{n}": each[f"{2 * n}"] | each[f"{2 * n + 1}"] for n in range(90, 120)}
+    )
+    gold, metrics = NOISY[180:].reshape(30, 2, 2).max(1), metrics_in(tmp_path / "eval")
+    chosen = [[concept in pooled[f"S{n}"] for concept in ("Edema", "Mass")] for n in range(90, 120)]
+    scores = np.array([[float(row["Edema"]), float(row["Mass"])] for row in rows_of(tmp_path / "each.csv")])
+    assert metrics["f1"] == pytest.approx(f1_score(gold, chosen, average="samples", zero_division=1))
+    assert metrics["macro_auroc"] == pytest.approx(roc_auc_score(gold, scores.reshape(30, 2, 2).max(1)))
+    line = f"score concepts --gold {tmp_path}/labels.csv --run {tmp_path}/predictions.csv --id_column study_id"
+    assert cli(f"{line} --label_column Edema Mass").json["f1"] == pytest.approx(metrics["f1"])
+    parts = [(row["by"], row[row["by"]], int(row["count"])) for row in rows_of(tmp_path / "eval/by_column.csv")]
+    ages = [("20 to 34", 8), ("36 to 48", 7), ("50 to 62", 7), ("64 to 78", 8)]
+    assert parts == [*(("Age", *own) for own in ages), ("Sex", "F", 30)]
+
+
+def test_ages_are_binned_however_they_are_written_and_a_few_numbers_are_not():
+    ranges = ranges_of([*map(str, range(10, 90, 5)), "006M", "058Y", "90+", "33,5", "unknown", ""])
+    assert [ranges[cell][1] for cell in ("006M", "33,5", "058Y", "90+")] == [
+        "0.5 to 25",
+        "30 to 45",
+        "50 to 65",
+        "70 to 90",
+    ]
+    assert "unknown" not in ranges
+    assert not ranges_of(list("12345") * 9)
+
+
+def test_compare_pairs_the_aurocs(cli, table, evaluate, images, tmp_path):
+    leaked = shutil.copytree(images, tmp_path / "images")
+    shutil.copy(leaked / "001.png", leaked / "181.png")
+    data = f"{table(NOISY)} --data.images {leaked}"
+    for recipe in ("nn", "best"):
+        evaluate(recipe, data)
+        (tmp_path / "eval").rename(tmp_path / recipe)
+    line, metrics = f"compare {tmp_path}/nn {tmp_path}/best", [metrics_in(tmp_path / name) for name in ("nn", "best")]
+    _, row = cli(f"{line} --json").json
+    assert {name: row[name] for name in metrics[1] if "auroc" in name} == pytest.approx(
+        {name: value for name, value in metrics[1].items() if "auroc" in name}
+    )
+    assert row["macro_auroc_difference"] == pytest.approx(metrics[1]["macro_auroc"] - metrics[0]["macro_auroc"])
+    assert row["macro_auroc_difference_low"] < row["macro_auroc_difference"] < row["macro_auroc_difference_high"]
+    assert "auroc:Edema" in cli(line).out
+    _, clean = cli(f"{line} --json --without_leaks").json
+    (leaked / "181.png").unlink()
+    rest = medanno.evaluate(
+        tmp_path / "best", {"labels": tmp_path / "labels.csv", "images": leaked, "skip_missing": True}
+    )
+    assert row["macro_auroc"] != clean["macro_auroc"] == pytest.approx(rest["macro_auroc"])
+    (tmp_path / "nn/ranks.npz").write_bytes(b"PK")
+    assert "ranks.npz: is damaged" in cli(line, code=2).err
+    (tmp_path / "nn/ranks.npz").unlink()
+    assert "needs the ranks.npz of both" in cli(line).out
+
+
+def test_stored_ranks_still_open():
+    """Its marks are 1, 0, 1, 0, 0 and -1, and its scores fall from the first image to the last."""
+    ranking, leaked = read_ranks(ROOT / "tests/stored/ranks-v1.npz")
+    assert [aurocs(ranking, ids)["auroc:Edema"] for ids in ([], leaked)] == pytest.approx([5 / 6, 1])

@@ -53,6 +53,22 @@ def choose(browser, menu, start):
     browser.find_element("xpath", f"//select[@id='{menu}']/option[starts-with(., '{start}')]").click()
 
 
+def test_a_report_has_each_concepts_figures_and_curves(browser, cli, data, tagger, tmp_path):
+    cli(f"evaluate --ckpt {tagger} --data.root {data} --out {tmp_path}")
+    visit(browser, tmp_path)
+    row = rows_of(tmp_path / "per_concept.csv")[0]
+    shown, name = table(browser, "Accuracy by concept"), row["name"] or row["concept"]
+    for heading in ("AUROC", "Threshold", "Sensitivity", "Specificity", "PPV", "NPV", "Brier"):
+        assert shown[name][heading] == f"{float(row[heading.lower()]):.3f}"
+    dot = f"{name}: {float(row['sensitivity']):.3f} at {1 - float(row['specificity']):.3f}"
+    assert dot in texts(browser, "[aria-label='ROC curves'] title")
+    line = browser.find_element("css selector", "[aria-label='ROC curves'] polyline").get_attribute("points")
+    x, y = np.array([point.split(",") for point in line.split()], float).T
+    area = np.sum(np.diff(x) * (y[0] - (y[1:] + y[:-1]) / 2)) / (x[-1] - x[0]) ** 2
+    assert area == pytest.approx(float(row["auroc"]), abs=0.002)
+    assert texts(browser, "[aria-label='Reliability'] title")[0].startswith(name)
+
+
 def test_a_concept_report_gives_the_scores_and_sorts_and_filters(browser, cli, data, encoder, tmp_path):
     cli(f"evaluate --config concepts/knn --model.k 3 --model.encoder {encoder} --data.root {data} --out {tmp_path}")
     visit(browser, tmp_path)

@@ -61,6 +61,8 @@ class ImageSample:
     """If its label is a 0 or 1 for each concept, and not a list: all those concepts."""
     uncertain: tuple[str, ...] = ()
     """Concepts that count neither as present nor as absent."""
+    pooled: tuple[str, ...] = ()
+    """If it stands for a study: the ids of its images."""
 
     @property
     def group(self) -> str:
@@ -174,9 +176,12 @@ class ImageFolder:
     def column_values(self, heading: str, ids: Sequence[str]) -> dict[str, str]:
         """Those images' cells in a column of metadata.csv, or else of the label files."""
         tables = [*filter(None, [self.metadata]), *self._own_tables()]
+        require(bool(tables), f"No table has the column {heading}. Name one with --data.cases FILE.")
         found = [table for table in tables if position_of(table, heading) is not None] or tables[:1]
         found = found[:1] if found[0] is self.metadata else found
-        return {id_: v for table in found for id_, v in renamed_to(ids, values_in(table, heading, "--by")).items()}
+        return {
+            id_: v for table in found for id_, v in renamed_to(ids, values_in(table, heading, "--by or --pool")).items()
+        }
 
     def metadata_table(self, is_image: Any = None) -> Table | None:
         found = (path for path in tables_in(self.root) if path.stem.lower() == "metadata" and path.suffix != ".json")
