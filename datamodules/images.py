@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -29,13 +29,14 @@ from medanno.formats.images.layout import SPLITS
 from medanno.formats.images.pictures import image_digest, open_image
 from medanno.lists import as_list
 from medanno.progress import note, progress, warn_once
-from medanno.splits import in_cases_of, merged, split_by_case
+from medanno.splits import Cuts, in_cases_of, merged
 
 PAPER_FRACTIONS = {"concepts": [0.8, 0.1, 0.1], "captions": [0.6, 0.2, 0.2]}
 PAPER_HOLDOUT = 0.15
 COLUMN_SETTINGS = ("id_column", "label_column", "split_column", "case_column")
 TABLE_SETTINGS = (*COLUMN_SETTINGS, "uncertain", "label_separator", "case_rules")
 """How the tables are read. A checkpoint remembers these."""
+CUT_SETTINGS = tuple(setting.name for setting in fields(Cuts))
 MANY_IMAGES = 200
 LABEL_FILES = tuple(f"{split}_{kind}" for kind in KINDS for split in SPLITS)
 
@@ -107,6 +108,10 @@ class ImageData(Data):
     sampler: Literal["balanced"] | Callable[..., Any] | None = None
     """balanced draws training images with rare concepts more often. In Python, also a function from the list of
     training samples to a Sampler."""
+    outer_folds: int | None = None
+    """Cut the training split into this many folds, by case and with each concept spread. `train --folds` sets this."""
+    outer_fold: int = 0
+    """The one of them, from 0, that becomes the split held_out, and takes no part in training or tuning."""
     train_transform: Callable[..., Any] | None = field(default=None, metadata=PYTHON_ONLY)
     """From a training image, in PIL's RGB, to an image, an array or a tensor. Floats reach the encoder as they are."""
     eval_transform: Callable[..., Any] | None = field(default=None, metadata=PYTHON_ONLY)
@@ -122,29 +127,13 @@ class ImageData(Data):
         "label_separator",
         "skip_missing",
     )
-    split_settings = (
-        "resplit",
-        "fractions",
-        "folds",
-        "fold",
-        "final",
-        "holdout",
-        "split_seed",
-        "fast",
-        "case_column",
-        "case_rules",
-    )
+    split_settings = (*CUT_SETTINGS, "fast", "case_column", "case_rules")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.batch_size > 0, "--data.batch_size must be at least 1.")
         require((self.num_workers or 0) >= 0, "--data.num_workers must not be negative.")
-        require(self.folds is None or self.folds > 1, "--data.folds must be at least 2.")
-        require(0 <= self.fold < (self.folds or 1), "--data.fold counts from 0, and must be below --data.folds.")
-        require(0 <= (self.holdout or 0) < 1, "--data.holdout must be at least 0, and below 1.")
-        if self.fractions is not None:
-            is_whole = len(self.fractions) == 3 and min(self.fractions) > 0 and abs(sum(self.fractions) - 1) < 1e-6
-            require(is_whole, "--data.fractions needs three positive shares that add up to 1, such as [0.8,0.1,0.1].")
+        self._cuts()  # Refuses wrong ones at once.
         self.reuses_transform: bool | None = None  # A system decides. Else floats make it so.
         self._folder: tuple[Any, Any] = None, None
         _ = self.folder  # Refuses a wrong root at once.
@@ -288,7 +277,7 @@ class ImageData(Data):
         tested = sum(sample.label(self.task) is not None for sample in self._given.get("test", []))
         if self.final and tested and "train" in chosen:
             warn_once(f"--final fits on the {tested} labelled test images too, so no score on them is honest.")
-        for name in ("valid", "test") if "train" in chosen and not self.final else ():
+        for name in ("valid", "test") if "train" in chosen and not (self.final or self.outer_folds) else ():
             if shared := in_cases_of(chosen.get(name, []), chosen["train"]):
                 warn_once(
                     f"{len(shared)} of {len(chosen[name])} {name} images share a case with train, which flatters "
@@ -384,8 +373,9 @@ class ImageData(Data):
         return min(8, worker_count(self.trainer.num_devices if self.trainer else None)) if device.type == "cuda" else 0
 
     def _choose(self, names: Sequence[str]) -> dict[str, list[ImageSample]]:
-        is_cut = "train" in self._given and (self.resplit or list(names) != ["train"] or len(self._given) > 1)
-        splits = self._make_splits() if is_cut else dict(self._given)
+        splits = dict(self._given)
+        if "train" in splits and (self.resplit or list(names) != ["train"] or len(splits) > 1):
+            splits = self._cuts(**self.implied).apply(splits, self.task, self._check_cases)
         splits["predict"] = self._inputs
         if "test" in names and "test" not in splits:
             splits["test"] = self.folder.unlisted(sample for split in self._given.values() for sample in split)
@@ -407,27 +397,13 @@ class ImageData(Data):
         self._missing[name] = missing
         return found
 
-    def _make_splits(self) -> dict[str, list[ImageSample]]:
-        splits, holdout = dict(self._given), self.implied["holdout"]
-        labelled = [sample for sample in merged(*splits.values()) if sample.label(self.task) is not None]
-        is_cut = self.resplit or self.folds or (holdout and (self.final or not splits.get("valid")))
-        if is_cut and not self._has_sound_cases:
-            self.folder.require_cases(labelled if self.final or self.resplit else splits["train"])
+    def _cuts(self, **implied: Any) -> Cuts:
+        return Cuts(**{name: getattr(self, name) for name in CUT_SETTINGS} | implied)
+
+    def _check_cases(self, samples: list[ImageSample]) -> None:
+        if not self._has_sound_cases:
+            self.folder.require_cases(samples)
             self._has_sound_cases = True
-        if self.final:
-            splits |= {"train": labelled, "valid": []}
-        elif self.resplit:
-            parts = split_by_case(labelled, self.implied["fractions"], self.split_seed)
-            splits = dict(zip(SPLITS, parts, strict=True))
-        if not splits.get("valid") and holdout:
-            shares = [1 - holdout, holdout]
-            splits["train"], splits["valid"] = split_by_case(splits["train"], shares, self.split_seed)
-        if self.folds:
-            # Folds cut the training split alone: an ensemble of them tunes on the validation split.
-            folds = split_by_case(splits["train"], [1] * self.folds, self.split_seed + 1)
-            splits["valid"] = folds.pop(self.fold)
-            splits["train"] = merged(*folds)
-        return splits
 
     def _no_labels(self, split: str) -> InputError:
         others = f", or choose a split that is there: --split {' or '.join(self._given)}" if self._given else ""

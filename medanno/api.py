@@ -111,6 +111,7 @@ def train(
     final: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    folds: int | None = None,
 ) -> Path:
     """`medanno train`. Returns the path of model.ckpt.
 
@@ -118,6 +119,7 @@ def train(
     It uses the current device. If `trainer` names more, Lightning runs the whole script once for each.
     """
     recipe = load_recipe(_plain(config) if isinstance(config, Mapping) else os.fspath(config))
+    recipe |= {} if folds is None else {"folds": folds}
     with _devices(recipe.get("trainer", {}), trainer or {}) as trainer:
         sections = {"model": model, "data": _data_settings(data), "trainer": trainer, "wandb": wandb}
         flags = Flags(**{section: _as_flags(given or {}) for section, given in sections.items()})

@@ -15,6 +15,7 @@ from medanno.models.captions.vlm import VisionLanguageCaptioner
 from medanno.models.concepts.base import ConceptSystem
 from medanno.models.concepts.ensemble import ConceptEnsemble
 from medanno.models.concepts.fallback import RetrievalOrTagger
+from medanno.models.concepts.folds import FoldEnsemble
 from medanno.models.concepts.frequent import FrequentConcepts
 from medanno.models.concepts.kernel import KernelTagger
 from medanno.models.concepts.neighbours import NeighbourConcepts
@@ -44,6 +45,7 @@ __all__ = [
     "ExactAnnotator",
     "ExpectedCaption",
     "Finetuning",
+    "FoldEnsemble",
     "FrequentConcepts",
     "ImageBatch",
     "Images",

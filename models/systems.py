@@ -11,6 +11,7 @@ from medanno.models.captions.prefix import PrefixCaptioner
 from medanno.models.captions.vlm import VisionLanguageCaptioner
 from medanno.models.concepts.ensemble import ConceptEnsemble
 from medanno.models.concepts.fallback import RetrievalOrTagger
+from medanno.models.concepts.folds import FoldEnsemble
 from medanno.models.concepts.frequent import FrequentConcepts
 from medanno.models.concepts.kernel import KernelTagger
 from medanno.models.concepts.neighbours import NeighbourConcepts
@@ -38,6 +39,7 @@ SYSTEMS |= {
     "captions/vlm": VisionLanguageCaptioner,
     "concepts/ensemble": ConceptEnsemble,
     "concepts/fallback": RetrievalOrTagger,
+    "concepts/folds": FoldEnsemble,
     "concepts/frequent": FrequentConcepts,
     "concepts/kernel": KernelTagger,
     "concepts/knn": NeighbourConcepts,

@@ -24,6 +24,7 @@ SETTINGS = {
     "concepts/supcon": {**SEES, "projection": 4},
     "concepts/ensemble": {"rule": "union"},
     "concepts/fallback": {},
+    "concepts/folds": {},
     "captions/constant": {},
     "captions/knn": SEES,
     "captions/expected": SEES,
@@ -44,6 +45,7 @@ SETTINGS = {
 MEMBERS = {
     "concepts/ensemble": ["concepts/knn", "concepts/tagger"],
     "concepts/fallback": ["concepts/knn", "concepts/tagger"],
+    "concepts/folds": ["concepts/kernel", "concepts/tagger"],
     "captions/ensemble": ["captions/knn", "captions/expected"],
     "forms/combination": ["forms/sbert", "forms/annomap"],
 }

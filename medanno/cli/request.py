@@ -5,7 +5,7 @@ import gc
 from dataclasses import asdict
 
 from medanno.config import settings
-from medanno.config.jobs import Job, resolve
+from medanno.config.jobs import CrossValidation, Job, resolve
 from medanno.config.recipes import Recipe, load_recipe
 from medanno.datamodules.tasks import DATA_CLASSES
 from medanno.errors import require
@@ -28,12 +28,14 @@ def requested(args: argparse.Namespace, must_predict: bool = True) -> tuple[Job 
         remedy = "--ckpt RUN/model.ckpt or --config RECIPE" if "ckpt" in args else "--config RECIPE"
         require(bool(args.config), f"Nothing to run. Add {remedy}; --help lists the recipes.")
         recipe = load_recipe(args.config)
+        if getattr(args, "folds", None) is not None:
+            recipe["folds"] = args.folds
         request = resolve(recipe, args.flags, args.seed, args.final)
     tracking = tracking_of(recipe, args.flags)
     if args.print_config:
         print(config_text({**request.as_recipe(), "wandb": asdict(tracking)}), end="")
     elif args.list_flags:
-        cls = request.system_class
+        cls = (request.whole if isinstance(request, CrossValidation) else request).system_class
         sections = {"model": cls, "data": DATA_CLASSES[cls.task], "wandb": Tracking}
         print(*(settings.help_text(known, section) for section, known in sections.items()), sep="\n\n")
         print("\n--trainer.* takes every argument of Lightning's Trainer, such as --trainer.devices 4.")

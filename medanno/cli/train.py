@@ -13,6 +13,7 @@ from medanno.formats.run_folder import CONFIG
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out; do nothing if it is done")
+    parser.add_argument("--folds", type=int, metavar="N", help="cross-validate by case, and save the folds' ensemble")
     add_recipe_arguments(parser, takes_checkpoint=False)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "plugins", "enabl
 """Trainer settings that say where a job runs, not what it learns."""
 MEMBER_FLAGS = ("encoder", "image_size", "language_model", "translator", "chat_model", "pooling")
 """The `--model.*` flags that reach every member which has that setting."""
+FOLDS = "concepts/folds"
 
 
 @dataclass
@@ -100,6 +102,16 @@ class Job:
         return {key: value for key, value in recipe.items() if value is not None}
 
 
+@dataclass
+class CrossValidation(Job):
+    """The ensemble of the copies of `whole`, each of which holds one outer fold out."""
+
+    whole: Job = field(kw_only=True)
+
+    def as_recipe(self) -> Recipe:
+        return {**self.whole.as_recipe(), "folds": len(self.members)}
+
+
 def resolve(recipe: Recipe, flags: Flags, seed: int | None = None, final: bool = False, as_member: bool = False) -> Job:
     """`--data.*` and `--trainer.*` reach every member, and so do `MEMBER_FLAGS`."""
     recipe = {**recipe, "seed": recipe.get("seed", 0) if seed is None else seed}
@@ -110,7 +122,36 @@ def resolve(recipe: Recipe, flags: Flags, seed: int | None = None, final: bool =
             as_member or any(name in part.model for part in job.walk()),
             f"--model.{name}: {job.name} has no use for it.",
         )
-    return job
+    return _cross_validation(job, recipe["folds"]) if "folds" in recipe else job
+
+
+def _cross_validation(job: Job, count: int) -> CrossValidation:
+    require(count > 1, "--folds must be at least 2.")
+    require(
+        job.system_class.task == "concepts" and job.system_class.predicts,
+        f"--folds needs a recipe that predicts the concepts of images, such as concepts/tagger. {job.name} does not.",
+    )
+    require(not job.data["final"], "--folds leaves the test split alone, and --final fits on it. Choose one.")
+    require(
+        not (job.data["folds"] or job.data["outer_folds"]),
+        "--folds cuts its own folds. Leave out --data.folds and --data.outer_folds.",
+    )
+    cuts = {name: job.model[name] for name in ("threshold", "sensitivity") if job.model.get(name) is not None}
+    model = settings.complete(system_class(FOLDS), "model", cuts, {})
+    folds: list[Job | str] = [_with_data(job, outer_folds=count, outer_fold=fold) for fold in range(count)]
+    # A holdout of the ensemble's own would have images that its members have trained on.
+    return CrossValidation(
+        job.name, FOLDS, job.seed, model, job.data | {"holdout": None}, job.trainer, folds, whole=job
+    )
+
+
+def _with_data(part: Any, **data: Any) -> Any:
+    """A job with those settings, in all that it is made of too. A path or a model's name stays as it is."""
+    if not isinstance(part, Job):
+        return part
+    changed = partial(_with_data, **data)
+    members = list(map(changed, part.members))
+    return replace(part, model=part.model_settings(changed), data=part.data | data, members=members)
 
 
 def _resolve(recipe: Recipe, flags: Flags, is_root: bool = False) -> Job:

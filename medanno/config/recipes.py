@@ -75,11 +75,13 @@ def _as_typed(text: str) -> str:
 
 
 def load_recipe(source: str | Recipe, profile: Profile | None = None) -> Recipe:
-    """`source` is a shipped recipe's name, a YAML file or a recipe itself."""
+    """`source` is a shipped recipe's name, a YAML file or a recipe itself. Its own `folds` stay, for `resolve`."""
     profile = profile or Profile()
-    recipe, *further_folds = _expand(_read(source, Path(), profile, ()), profile)
-    require(not further_folds, "Only a member can have `folds`. For one fold, use --data.folds 5 --data.fold 0.")
-    return recipe
+    whole = _read(source, Path(), profile, ())
+    outer = {"folds": whole.pop("folds")} if "folds" in whole and "fold" not in whole else {}
+    recipe, *further_folds = _expand(whole, profile)
+    require(not further_folds, "Only a member's encoder can have `folds`. For one fold, add `fold: 0`.")
+    return recipe | outer
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:

@@ -21,6 +21,7 @@ EARLIER_CONFIG = "earlier_config.yaml"
 WANDB_ID, LOCK = "wandb_id.txt", ".lock"
 REPORT, SAMPLES, PER_CONCEPT = "report.html", "samples.csv", "per_concept.csv"
 BY_COLUMN, RANKS = "by_column.csv", "ranks.npz"
+OUT_OF_FOLD, PER_FOLD = "out_of_fold.csv", "per_fold.csv"
 RESULTS = (
     METRICS,
     PREDICTIONS,
@@ -29,6 +30,8 @@ RESULTS = (
     SAMPLES,
     PER_CONCEPT,
     BY_COLUMN,
+    OUT_OF_FOLD,
+    PER_FOLD,
     RANKS,
     "breakdown.csv",
     "concepts_per_question.csv",

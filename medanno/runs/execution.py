@@ -8,13 +8,14 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
-from medanno.config.jobs import Job, require_evaluation_only
+from medanno.config.jobs import CrossValidation, Job, require_evaluation_only
 from medanno.config.recipes import read_yaml
 from medanno.distributed import collectives, stopping
 from medanno.errors import require
 from medanno.formats import run_folder
 from medanno.models.storage import save_system
 from medanno.progress import note
+from medanno.runs.cross_validation import check_folds, score_folds
 from medanno.runs.fitting import fit
 from medanno.runs.members import Members, check_translators, config_of, owning, save
 from medanno.runs.outputs import Extras, folder_writers, require_columns, score_split, show
@@ -64,6 +65,8 @@ def _train(job: Job, members: Members, tracking: Tracking, out: Path, resume: bo
     else:
         collectives.on_rank_zero(lambda: run_folder.require_free(out, overwrite, "add --resume to go on with it, "))
         _require_inputs_elsewhere(job, out)
+    if isinstance(job, CrossValidation):
+        check_folds(job, members)
     data, config = members.data_of(job), {**config_of(job, tracking), "versions": input_versions(job, members)}
     try:
         system = members.prepare(job, data, [], lambda: _start_folder(out, config, resume))
@@ -73,6 +76,8 @@ def _train(job: Job, members: Members, tracking: Tracking, out: Path, resume: bo
         raise
     with loggers(out, described(job.as_recipe()), _grouped(job, tracking, members), "train") as run_loggers:
         fit(job, system, data, members.device, out, run_loggers, tables(tracking))
+        if isinstance(job, CrossValidation):
+            score_folds(job, system, members, out, run_loggers)
         # model.ckpt marks the run as finished, so it follows the scores. Only a failure to score must not cost it.
         try:
             if system.predicts and (count := len(data.splits["valid"])):

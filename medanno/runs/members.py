@@ -59,7 +59,7 @@ class Members:
 
     def folder_of(self, job: Job) -> Path:
         """A folder under an earlier key serves if it was made from these images."""
-        fold = f"-fold{job.data['fold']}" if job.data.get("folds") else ""
+        fold = "".join(f"-fold{job.data[name]}" for name in ("outer_fold", "fold") if job.data.get(f"{name}s"))
         name = f"{job.name.replace('/', '-')}{fold}"
         own, earlier = (self.folder / f"{name}-{self.key(job, as_before)}" for as_before in (False, True))
         if own not in self._folders:
@@ -117,13 +117,16 @@ class Members:
         note(f"Fitting {folder}")
         _load_splits(system, data, [], bool(system.all_encoders()))
         collectives.on_rank_zero(lambda: run_folder.write_config(folder, config_of(job, self.tracking)))
-        # In a sweep, the client puts everything into the trial's one run.
-        tracking = self.tracking if system.trains and not in_sweep() else replace(self.tracking, mode="disabled")
-        tracking = replace(tracking, predictions=0, checkpoints=tracking.checkpoints and self.stores_checkpoints)
+        tracking = self.tracking_for(system.trains)
         with loggers(folder, described(job.as_recipe()), tracking, "member") as run_loggers:
             fit(job, system, data, self.device, folder, run_loggers)
             save(system, folder)
             store_checkpoint(tracking, run_loggers, folder)
+
+    def tracking_for(self, has_own_run: bool) -> Tracking:
+        """A member's. In a sweep, the client would put everything into the trial's one run."""
+        tracking = self.tracking if has_own_run and not in_sweep() else replace(self.tracking, mode="disabled")
+        return replace(tracking, predictions=0, checkpoints=tracking.checkpoints and self.stores_checkpoints)
 
     def assemble(self, job: Job) -> System:
         """The job's system with its encoders and members, yet to be trained and built."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from medanno import migrations
 from medanno.config.flags import Flags
-from medanno.config.jobs import Job, resolve
+from medanno.config.jobs import CrossValidation, Job, resolve
 from medanno.config.local_models import MODEL_SETTINGS, local_model
 from medanno.config.recipes import load_recipe
 from medanno.distributed import collectives
@@ -50,10 +50,12 @@ def require_same_run(job: Job, members: Members, out: Path) -> None:
 
 def _settings(job: Job, owner: str = "") -> dict[str, Any]:
     """Those of the job and of all its parts, by the names that a message gives them."""
+    if isinstance(job, CrossValidation):
+        return _settings(job.whole) | {"--folds": len(job.members)}
     free = (*job.data_class.source_settings, "num_workers", "case_rules")  # The labels' digest covers the cases.
     data = {name: value for name, value in job.data.items() if name not in free}
     members = [member.name if isinstance(member, Job) else member for member in job.members]
-    found = {"system": job.system, "seed": job.seed, "members": members, "group": job.group}
+    found = {"--folds": None, "system": job.system, "seed": job.seed, "members": members, "group": job.group}
     for section, values in {"model": job.model_settings(lambda encoder: encoder.name), "data": data}.items():
         found |= {f"--{section}.{name}": value for name, value in values.items()}
     found = {owner + name: value for name, value in found.items()}

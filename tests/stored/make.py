@@ -35,6 +35,7 @@ COMMANDS = {
     "concepts-supcon": f"train --config concepts/supcon {SEES} {LEARNS} --model.projection 4",
     "concepts-ensemble": "evaluate --config concepts-ensemble.yaml --data.root data",
     "concepts-fallback": "evaluate --config concepts-fallback.yaml --data.root data",
+    "concepts-folds": f"train --config concepts/tagger {SEES} {LEARNS} --folds 2",
     "captions-constant": "evaluate --config captions/constant --data.root data",
     "captions-knn": f"evaluate --config captions/nn {SEES}",
     "captions-expected": f"evaluate --config captions/best {SEES}",
