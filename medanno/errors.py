@@ -13,6 +13,7 @@ EXTRAS = {  # As in pyproject.toml: each extra's modules, with their requirement
     "codecs": {"imagecodecs": "imagecodecs>=2024.9.22", "tifffile": "tifffile>=2024.8"},
     "lora": {"peft": "peft>=0.18"},
     "open-clip": {"open_clip": "open-clip-torch>=3"},
+    "serve": {"litserve": "litserve>=0.2.19"},
     "tokenizers": {"sacremoses": "sacremoses>=0.1", "sentencepiece": "sentencepiece>=0.2"},
 }
 

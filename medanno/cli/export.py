@@ -3,8 +3,9 @@
 medanno export review.xlsx --out mappings.sssom.tsv
 medanno export review.xlsx --into dictionary.csv --out dictionary-coded.csv
 
-Of a checkpoint, it writes a tagger as a torch.export program, or the LoRA adapter of captions/vlm:
+Of a checkpoint, it writes a tagger for ONNX or torch.export, or the LoRA adapter of captions/vlm:
 
+medanno export RUN/model.ckpt --out tagger.onnx
 medanno export RUN/model.ckpt --out tagger.pt2
 """
 
@@ -163,17 +164,22 @@ def _report(changes: Sequence[Change], args: argparse.Namespace) -> None:
 
 def _export_model(checkpoint: Path, out: Path, overwrite: bool) -> None:
     from medanno.models import VisionLanguageCaptioner
-    from medanno.models.concepts.export import export_tagger
+    from medanno.models.concepts.export import export_onnx, export_program
     from medanno.models.storage import load_system
 
     system = load_system(checkpoint)
     if isinstance(system, VisionLanguageCaptioner):
-        require(not out.is_file(), f"{out}: is a file. An adapter goes into a folder.")
+        is_file = out.is_file() or out.suffix in (".onnx", ".pt2")
+        require(not is_file, f"{out}: names a file. captions/vlm exports only its adapter, which goes into a folder.")
         require_free(out, overwrite)
         system.save_adapter(out)
         print(f"Wrote the adapter to {out}")
         return
-    require(out.suffix == ".pt2", f"--out {out}: a tagger goes into a torch.export file. Name it such as tagger.pt2.")
-    for path in (out, out.with_suffix(".json")):
-        require_new_file(path, overwrite)
-    print(f"Wrote {out} and {export_tagger(system, out)}")
+    require(out.suffix in (".onnx", ".pt2"), f"--out {out}: name a tagger's file such as tagger.onnx or tagger.pt2.")
+    require_new_file(out, overwrite)
+    if out.suffix == ".onnx":
+        export_onnx(system, out)
+        print(f"Wrote {out}")
+    else:
+        require_new_file(out.with_suffix(".json"), overwrite)
+        print(f"Wrote {out} and {export_program(system, out)}")
