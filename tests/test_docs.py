@@ -135,7 +135,9 @@ def users_files(tmp_path_factory, data, encoder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if commands_of(page) or page.name == "python.md"], ids=lambda page: page.name
+    "page",  # test_walk_through.py runs findings.md.
+    [page for page in PAGES if (commands_of(page) or page.name == "python.md") and page.name != "findings.md"],
+    ids=lambda page: page.name,
 )
 def test_the_documented_commands_run(page, users_files, encoder, sentence_model, cli, tmp_path, monkeypatch):
     """In the page's order, on generated files, with tiny models in place of pretrained ones."""
