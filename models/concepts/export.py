@@ -13,6 +13,7 @@ from medanno.batches import Batch
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import atomic_path, write_text
 from medanno.inputs.sources import require_default_transform
+from medanno.models.concepts.ensemble import ConceptEnsemble
 from medanno.registry import system_name
 
 INPUT = "uint8 RGB, (images, 3, size, size). Resize the whole image with Pillow; the program normalises it."
@@ -25,8 +26,9 @@ class PixelsToProbabilities(nn.Module):
     def __init__(self, system: Any) -> None:
         super().__init__()
         for part in system.walk():
+            is_mean = isinstance(part, ConceptEnsemble) and (part.rule == "mean" or part.sensitivity is not None)
             require(
-                getattr(part, "rule", None) == "mean" or hasattr(part, "probabilities"),
+                is_mean or hasattr(part, "probabilities"),
                 f"{system_name(part)} cannot be exported. Only a tagger exports, such as concepts/tagger or "
                 "concepts/best; and the mean of taggers, which --folds makes.",
             )
@@ -85,7 +87,7 @@ def _description(network: PixelsToProbabilities) -> dict[str, Any]:
         "input": INPUT,
         "interpolation": network.interpolation,
         "names": network.system.concept_names,
-        "thresholds": getattr(network.system, "thresholds", None),
+        "thresholds": network.system.thresholds,
     }
 
 
