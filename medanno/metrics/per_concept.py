@@ -42,7 +42,7 @@ class Ranking:
         """A concept's scores, and which of them are of positive images, less the uncertain ones."""
         assert self.scores is not None
         is_known = self.marks[row] >= 0
-        return self.scores[row, is_known], self.marks[row, is_known] > 0
+        return self.scores[row][is_known], self.marks[row][is_known] > 0
 
     def auroc(self, row: int) -> ranking.Estimate:
         return self._estimate(ranking.auroc, row)
@@ -56,9 +56,9 @@ class Ranking:
         return sorted(rows, key=lambda row: -np.count_nonzero(self.marks[row] > 0))
 
     def _estimate(self, score: Any, row: int) -> ranking.Estimate:
-        own = score(*self.known(row), self.cases[self.marks[row] >= 0])
-        # The last cases may be uncertain, and have no influence.
-        return own._replace(influence=np.pad(own.influence, (0, self.cases.max() + 1 - len(own.influence))))
+        own, influence = score(*self.known(row), self.cases[self.marks[row] >= 0]), np.zeros(self.cases.max() + 1)
+        influence[: len(own.influence)] = own.influence  # The last cases may be uncertain.
+        return own._replace(influence=influence)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ def _at_threshold(marks: np.ndarray, chosen: np.ndarray) -> Row:
     def share(part: int, rest: int) -> float | None:
         return part / (part + rest) if part + rest else None
 
-    (tn, fp), (fn, tp) = (np.bincount(chosen[marks == mark], minlength=2).tolist() for mark in (0, 1))
+    (tn, fp), (fn, tp) = (
+        [int(np.count_nonzero(own & (marks == mark))) for own in (~chosen, chosen)] for mark in (0, 1)
+    )
     row = {"gold": tp + fn, "predicted": tp + fp, "specificity": share(tn, fp), "npv": share(tn, fn)}
     if not tp + fn:
         return row

@@ -25,7 +25,7 @@ def write_ranks(path: Path, ranking: Ranking, leaked: Collection[str]) -> None:
     assert ranking.scores is not None
     ranks = np.empty((len(rows), len(ranking.ids)), np.min_scalar_type(2 * len(ranking.ids)))
     for own, row in zip(ranks, rows, strict=True):
-        positives = np.sort(ranking.scores[row, ranking.marks[row] > 0])
+        positives = np.sort(ranking.scores[row][ranking.marks[row] > 0])
         own[:] = positives.searchsorted(ranking.scores[row]) + positives.searchsorted(ranking.scores[row], "right")
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(

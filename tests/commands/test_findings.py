@@ -19,7 +19,7 @@ from medanno.formats.tables.table import write_table
 from medanno.models import Tagger
 from medanno.models.concepts.supcon import same_class
 from medanno.report.ranks import aurocs, read_ranks
-from tests.support import ROOT, metrics_in, rows_of
+from tests.support import ROOT, metrics_in, on_ranks, rows_of
 
 IMAGES = 240
 MARKS = np.array([[n % 4 == 0, n % 5 == 0] for n in range(IMAGES)], int)
@@ -248,3 +248,24 @@ def test_stored_ranks_still_open():
     """Its marks are 1, 0, 1, 0, 0 and -1, and its scores fall from the first image to the last."""
     ranking, leaked = read_ranks(ROOT / "tests/stored/ranks-v1.npz")
     assert [aurocs(ranking, ids)["auroc:Edema"] for ids in ([], leaked)] == pytest.approx([5 / 6, 1])
+
+
+@pytest.mark.slow
+def test_two_ranks_give_the_figures_of_one(cli, table, encoder, tmp_path):
+    marks = NOISY[:-1].copy()  # An odd number of test images, so that the sampler pads.
+    marks[::7, 0] = -1
+    data = f"{table(marks)} --data.uncertain ignore"
+
+    def lines(out):
+        train = f"--config concepts/tagger --model.encoder {encoder} --model.sensitivity 0.8 --trainer.max_epochs 1"
+        return [
+            f"train {train} {data} --data.batch_size 120 --model.monitor valid_auroc --out {out}/run",
+            f"evaluate --ckpt {out}/run {data} --pool study_id --by Age --out {out}/eval",
+        ]
+
+    on_ranks(2, lines(tmp_path / "two"))
+    for line in lines(tmp_path / "one"):
+        cli(line)
+    assert metrics_in(tmp_path / "two/eval") == pytest.approx(metrics_in(tmp_path / "one/eval"), abs=1e-5)
+    one, two = (medanno.load(tmp_path / name / "run").system.thresholds for name in ("one", "two"))
+    assert one == pytest.approx(two, abs=1e-5)
