@@ -67,6 +67,28 @@ class ScoreMatrix(Ranking):
 
     chosen: np.ndarray
 
+    @cached_property
+    def figures(self) -> tuple[list[Row], ranking.Estimate | None]:
+        """Each concept's row, and the mean AUROC."""
+        rows: list[Row] = []
+
+        def aurocs() -> Iterator[ranking.Estimate]:  # One at a time, since each has a number for every case.
+            for place, concept in enumerate(self.concepts):
+                marks, row = self.marks[place], dict.fromkeys(COLUMNS)
+                row |= {"concept": concept, **_at_threshold(marks, self.chosen[place])}
+                rows.append(row)
+                if self.scores is None or (marks < 0).all():
+                    continue
+                scores, is_positive = self.known(place)
+                row["brier"] = float(np.square(scores - is_positive, dtype=float).mean())
+                if row["gold"]:
+                    row |= with_interval("average_precision", self.average_precision(place))
+                if ranking.is_ranked(marks):
+                    row |= with_interval("auroc", auroc := self.auroc(place))
+                    yield auroc
+
+        return rows, ranking.mean_of(aurocs())
+
 
 def score_matrix(samples: Sequence[ImageSample], predictions: Sequence[ConceptPrediction]) -> ScoreMatrix:
     """For the concepts that the labels name, or that are predicted."""
@@ -85,20 +107,13 @@ def per_concept_scores(matrix: ScoreMatrix, thresholds: Mapping[str, float]) -> 
 
     `thresholds` go by the concept in capitals.
     """
-    rows = [row | {"threshold": thresholds.get(row["concept"].upper())} for row, _ in _rows(matrix)]
+    rows = [row | {"threshold": thresholds.get(row["concept"].upper())} for row in matrix.figures[0]]
     return sorted(rows, key=lambda row: -row["gold"])
 
 
 def macro_scores(matrix: ScoreMatrix) -> dict[str, float]:
     """The means over the concepts that the gold has."""
-    rows: list[Row] = []
-
-    def aurocs() -> Iterator[ranking.Estimate]:  # One at a time, since each has a number for every case.
-        for row, auroc in _rows(matrix):
-            rows.append(row)
-            yield from filter(None, [auroc])
-
-    auroc = ranking.mean_of(aurocs())
+    rows, auroc = matrix.figures
     values = {name: [row[name] for row in rows if row["gold"] and row[name] is not None] for name in MEANS}
     means = {name: fmean(own) for name, own in values.items() if own} | (with_interval("auroc", auroc) if auroc else {})
     return {f"macro_{name}": value for name, value in means.items()}
@@ -107,19 +122,6 @@ def macro_scores(matrix: ScoreMatrix) -> dict[str, float]:
 def with_interval(name: str, estimate: ranking.Estimate) -> dict[str, float]:
     low, high = estimate.interval()
     return {name: estimate.value, f"{name}_low": min(low, estimate.value), f"{name}_high": max(high, estimate.value)}
-
-
-def _rows(matrix: ScoreMatrix) -> Iterator[tuple[Row, ranking.Estimate | None]]:
-    for place, (concept, marks, chosen) in enumerate(zip(matrix.concepts, matrix.marks, matrix.chosen, strict=True)):
-        row, auroc = dict.fromkeys(COLUMNS) | {"concept": concept} | _at_threshold(marks, chosen), None
-        if matrix.scores is not None and (marks >= 0).any():
-            scores, is_positive = matrix.known(place)
-            row["brier"] = float(np.square(scores - is_positive, dtype=float).mean())
-            if row["gold"]:
-                row |= with_interval("average_precision", matrix.average_precision(place))
-            if ranking.is_ranked(marks):
-                row |= with_interval("auroc", auroc := matrix.auroc(place))
-        yield row, auroc
 
 
 def _at_threshold(marks: np.ndarray, chosen: np.ndarray) -> Row:

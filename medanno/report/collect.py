@@ -12,7 +12,6 @@ from medanno.errors import InputError
 from medanno.formats import run_folder
 from medanno.formats.text import stated_encoding
 from medanno.metrics.leaks import NEAR_COPY, Audit
-from medanno.metrics.per_concept import score_matrix
 from medanno.metrics.sample_scores import answer_of, gold_of, score_samples, write_sample_scores
 from medanno.models.base import System
 from medanno.models.concepts.base import ConceptSystem
@@ -87,7 +86,7 @@ def _evaluated(system: System, data: Data | None, split: str, audit: Audit | Non
         scores = score_samples(task, samples, [answer_of(task, prediction) for prediction in predictions])
         evaluated.scores = replace(scores, leaks=audit.kinds_of(scores.ids)) if audit else scores
         if isinstance(system, ConceptSystem):
-            evaluated.matrix, evaluated.thresholds = score_matrix(samples, predictions), system.thresholds_by_name()
+            evaluated.matrix, evaluated.thresholds = system.score_matrix(labelled), system.thresholds_by_name()
         if audit:
             evaluated.baseline = score_samples(task, samples, [answer_of(task, baseline) for baseline in baselines])
     return evaluated

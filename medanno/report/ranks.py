@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,17 +28,13 @@ def write_ranks(path: Path, ranking: Ranking, leaked: Collection[str]) -> None:
     for own, row in zip(ranks, rows, strict=True):
         positives = np.sort(ranking.scores[row][ranking.marks[row] > 0])
         own[:] = positives.searchsorted(ranking.scores[row]) + positives.searchsorted(ranking.scores[row], "right")
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(
-            file,
-            format_version=FORMAT_VERSION,
-            ids=ranking.ids,
-            groups=ranking.groups,
-            leaked=sorted(leaked),
-            concepts=[ranking.concepts[row] for row in rows],
-            marks=ranking.marks[rows],
-            ranks=ranks,
-        )
+    arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "ids": ranking.ids, "groups": ranking.groups}
+    arrays |= {"leaked": sorted(leaked), "concepts": [ranking.concepts[row] for row in rows]}
+    # np.savez_compressed has no such quick level.
+    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in (arrays | {"marks": ranking.marks[rows], "ranks": ranks}).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
 
 
 def read_ranks(path: Path) -> tuple[Ranking, list[str]]:

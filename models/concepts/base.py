@@ -19,7 +19,7 @@ from medanno.formats.images.marks import is_no_finding, without_contradiction
 from medanno.formats.run_folder import PER_CONCEPT
 from medanno.metrics.concepts import concept_scores, coverage, left_out, mean_f1, secondary_scores
 from medanno.metrics.multilabel import THRESHOLDS, Gold
-from medanno.metrics.per_concept import macro_scores, per_concept_scores, score_matrix
+from medanno.metrics.per_concept import ScoreMatrix, macro_scores, per_concept_scores, score_matrix
 from medanno.models.base import System
 from medanno.models.images import ImageBatch, Images, overlap_scores
 from medanno.models.scoring import Outcome
@@ -53,6 +53,7 @@ class ConceptSystem(System):
         self.concept_names: dict[str, str] = {}
         self.threshold_curve: dict[float, float] = {}  # The last evaluation's mean F1 at each threshold.
         self._columns: tuple[Any, dict[str, int]] = None, {}  # For that vocabulary.
+        self._matrix: tuple[list[ConceptPrediction], Any] = [], None  # For those predictions.
         self._curves: dict[tuple[int, str], list[float]] = {}
 
     @property
@@ -153,10 +154,17 @@ class ConceptSystem(System):
         return list(found)
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        rows = per_concept_scores(score_matrix(*_labelled(self.outcomes)), self.thresholds_by_name())
+        rows = per_concept_scores(self.score_matrix(self.outcomes), self.thresholds_by_name())
         names = {concept.upper(): name for concept, name in self.concept_names.items()}
         rows = [{"concept": row["concept"], "name": names.get(row["concept"].upper(), ""), **row} for row in rows]
         return {PER_CONCEPT: rows} if rows else {}
+
+    def score_matrix(self, outcomes: Sequence[Outcome]) -> ScoreMatrix:
+        """Of the labelled images. The last one is kept, since the scores, the tables and the report all need it."""
+        samples, predictions = _labelled(outcomes)
+        if not predictions or list(map(id, predictions)) != list(map(id, self._matrix[0])):
+            self._matrix = predictions, score_matrix(samples, predictions)
+        return self._matrix[1]
 
     def thresholds_by_name(self) -> dict[str, float]:
         """By the concept in capitals."""
@@ -204,7 +212,7 @@ class ConceptSystem(System):
             **scores,
             **{f"baseline_{name}": value for name, value in baseline.items()},
             **secondary_scores([sample.manual_concepts or () for sample in samples], predicted),
-            **macro_scores(score_matrix(samples, predictions)),
+            **macro_scores(self.score_matrix(outcomes)),
             **left_out(samples),
             "vocabulary_coverage": coverage([sample.concepts or () for sample in samples], self.vocabulary),
             **overlap_scores(self, samples),

@@ -15,6 +15,8 @@ from medanno.batches import Batch
 from medanno.callbacks.breakdown import ranges_of
 from medanno.datamodules import ImageData
 from medanno.errors import InputError
+from medanno.formats.images.label_table import LabelColumns, read_label_table
+from medanno.formats.images.labels import read_labelled
 from medanno.formats.tables.table import write_table
 from medanno.models import Tagger
 from medanno.models.concepts.supcon import same_class
@@ -108,6 +110,23 @@ def test_an_unlabelled_image_is_no_normal_one(cli, table, evaluate, images, tmp_
     assert scored["f1"] == pytest.approx(metrics_in(tmp_path / "eval")["f1"])
     (own := ImageData(labels=str(tmp_path / "labels.csv"), images=str(images))).setup("test")
     assert next(iter(own.test_dataloader()))["label"][:2].tolist() == [[-1, -1], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("a,1,0,0\nb,,,\nc,0,,", [("Edema",), None, ()]),
+        ("a,1,0,0\nb,,,1", [("Edema",), ()]),  # As CheXpert writes a normal image.
+        ("a,x,,\nb,,,", [("Edema",), ()]),
+        ("a,,,\nb,NA,,", [None, None]),
+        ("a,-1,-1,0\nb,-1,0,0", [None, ()]),
+    ],
+)
+def test_which_rows_are_normal_and_which_are_unlabelled(tmp_path, rows, expected):
+    (tmp_path / "labels.csv").write_text(f"ID,Edema,Mass,No Finding\n{rows}\n")
+    named = LabelColumns(label_column=["Edema", "Mass"], uncertain="ignore")
+    images = read_labelled(read_label_table(tmp_path / "labels.csv", named), "concepts", named)
+    assert [image.labels for image in images] == expected
 
 
 @pytest.mark.parametrize("recipe", ["tagger", "best", "frequent"])

@@ -143,7 +143,7 @@ def marked_concepts(table: Table, positions: Sequence[int], named: LabelColumns)
 
 
 def _unlabelled_rows(table: Table, positions: Sequence[int]) -> set[int]:
-    """In a table that writes its zeros, those without a mark in any finding's column, chosen or not."""
+    """Those without a mark in any finding's column, chosen or not. A table may write no 0, and then has none."""
     rows = set(range(len(table.rows)))
 
     def keep_blank(columns: Sequence[int]) -> None:
@@ -151,7 +151,8 @@ def _unlabelled_rows(table: Table, positions: Sequence[int]) -> set[int]:
             rows.intersection_update(row for row, cell in enumerate(column(table, n)) if cell.lower() in BLANKS)
 
     keep_blank(positions)
-    if not rows or not any(NAMED_MARKS.get(cell) == 0 for n in positions for cell in _filled_cells(table, n)):
+    marks = {NAMED_MARKS.get(cell) for n in positions if rows for cell in _filled_cells(table, n)}
+    if not rows or (marks and 0 not in marks):
         return set()
     keep_blank([n for n in mark_positions(table) if not is_covariate(table.headings[n])])
     if rows:
