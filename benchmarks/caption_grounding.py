@@ -1,16 +1,20 @@
-"""How often captions name the right modality and organ, by the labels of MedPix 2.0.
+"""How often captions name the right modality and organ, give a measurement, or say nothing.
 
-    python benchmarks/caption_grounding.py test_concepts.csv RUN_FILE…
+    python benchmarks/caption_grounding.py DATA_FOLDER SPLIT RUN_FILE…
 
-A caption is right if it names the image's own and no other, and wrong if it names only others. The word lists are
-model-written and coarse, so compare a system with the gold captions' own row, not with 100%.
+A caption is right if it names the image's own and no other, and wrong if it names only others. The truth is in the
+labels of MedPix 2.0, and in the gold captions of any other data. The word lists are model-written and coarse, so
+compare a system with the gold captions' own row, not with 100%.
 """
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
 from medanno.formats.images.labels import read_captions, read_concepts
+from medanno.models.captions.phrases import NOTHING
 from medanno.report.markdown import markdown_table
 
 MODALITIES = {
@@ -36,28 +40,33 @@ REGIONS = {
         r"|ligament|menisc\w*|joint"
     ),
 }
+MEASUREMENT = re.compile(r"\d\s*-?\s*([mc]m|ml|cc|hu|years?|months?|weeks?|days?)\b|\d\s*x\s*\d", re.IGNORECASE)
 
 
-def right_and_wrong(
-    kind: str, words: dict[str, str], labels: dict[str, tuple[str, ...]], captions: dict[str, str]
-) -> list[str]:
-    verdicts = []
-    for id_, concepts in labels.items():
-        if truth := {key for key in words if any(f"{kind}:{value}" in concepts for value in key.split())}:
-            named = {key for key, pattern in words.items() if re.search(rf"\b({pattern})\b", captions[id_].lower())}
-            verdicts.append("right" if named == truth else "wrong" if named and not named & truth else "neither")
-    return [f"{verdicts.count(verdict) / len(verdicts):.0%}" for verdict in ("right", "wrong")]
+def named(words: dict[str, str], caption: str) -> set[str]:
+    return {key for key, pattern in words.items() if re.search(rf"\b({pattern})\b", caption.lower())}
+
+
+def truths(kind: str, words: dict[str, str], folder: Path, split: str) -> dict[str, set[str]]:
+    labelled = {
+        id_: {key for key in words if any(f"{kind}:{value}" in concepts for value in key.split())}
+        for id_, concepts in read_concepts(folder / f"{split}_concepts.csv").items()
+    }
+    gold = read_captions(folder / f"{split}_captions.csv")
+    return labelled if any(labelled.values()) else {id_: named(words, caption) for id_, caption in gold.items()}
+
+
+def shares(folder: Path, split: str, captions: dict[str, str]) -> Iterator[float]:
+    for kind, words in (("modality", MODALITIES), ("organ", REGIONS)):
+        pairs = [(own, named(words, captions[id_])) for id_, own in truths(kind, words, folder, split).items() if own]
+        yield fmean(said == truth for truth, said in pairs)
+        yield fmean(bool(said) and not said & truth for truth, said in pairs)
+    yield fmean(bool(MEASUREMENT.search(caption)) for caption in captions.values())
+    yield fmean(caption in ("", NOTHING) for caption in captions.values())
 
 
 if __name__ == "__main__":
-    gold, *runs = map(Path, sys.argv[1:])
-    labels = read_concepts(gold)
-    rows = [
-        [
-            run,
-            *right_and_wrong("modality", MODALITIES, labels, captions),
-            *right_and_wrong("organ", REGIONS, labels, captions),
-        ]
-        for run, captions in ((run, read_captions(run)) for run in runs)
-    ]
-    print(markdown_table(["run", "modality right", "modality wrong", "organ right", "organ wrong"], rows))
+    folder, split, *runs = sys.argv[1:]
+    rows = [[run, *(f"{own:.1%}" for own in shares(Path(folder), split, read_captions(Path(run))))] for run in runs]
+    headings = ["modality right", "modality wrong", "organ right", "organ wrong", "a measurement", "no answer"]
+    print(markdown_table(["run", *headings], rows))

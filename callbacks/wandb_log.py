@@ -103,7 +103,7 @@ class PredictionTable(ResultsCallback):
             return "; ".join(module.concept_names.get(concept, concept) for concept in label)
 
         row = {"id": sample.id, "image": _thumbnail(sample.image)}
-        row |= {"gold": text(sample.label(module.task)), "prediction": text(prediction.label)}
+        row |= {"gold": text(sample.label(module.task)), "prediction": text(prediction.label) or prediction.note}
         for place, neighbour in enumerate(prediction.neighbours[:NEIGHBOURS], 1):
             row[f"neighbour {place}"] = f"{neighbour.id} ({neighbour.similarity:.3f})"
             row[f"neighbour {place} image"] = _thumbnail(self._data and self._data.folder.index.find(neighbour.id))

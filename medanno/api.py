@@ -73,7 +73,7 @@ class Predictor:
             return []
         with self._turn():
             batches = batches_of(self.system, self._data, inputs)
-            return [prediction for batch in batches for prediction in self.system.predictions(batch)]
+            return [prediction for batch in batches for prediction in self.system.answers(batch)]
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

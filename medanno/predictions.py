@@ -1,11 +1,12 @@
 """What systems predict."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from medanno.formats.forms.annotations import AnnotatedQuestion, Annotation
+from medanno.formats.images.run_files import NO_ANSWER
 
 
 class Embeddings(NamedTuple):
@@ -31,8 +32,24 @@ class Attention:
     maps: np.ndarray
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImagePrediction:
+    """What the predictions of both image tasks say of the image itself.
+
+    `is_familiar` is False if it is unlike all that the system has learnt from, and None if the system cannot tell.
+    With `is_withheld`, the prediction is empty for that reason, and does not mean that the image is normal.
+    """
+
+    is_familiar: bool | None = None
+    is_withheld: bool = False
+
+    @property
+    def note(self) -> str:
+        return NO_ANSWER if self.is_withheld else "unfamiliar image" * (self.is_familiar is False)
+
+
 @dataclass(frozen=True)
-class ConceptPrediction:
+class ConceptPrediction(ImagePrediction):
     """An image's concepts.
 
     `scores` maps each predicted concept to its score, best first. `names` has those whose name is known.
@@ -49,7 +66,7 @@ class ConceptPrediction:
     @property
     def probabilities(self) -> dict[str, float]:
         """Every concept's score, chosen or not: a tagger's probability, or a share of the votes."""
-        if self.all_scores is None:
+        if self.all_scores is None or self.is_withheld:
             return dict(self.scores)
         return dict(zip(self.vocabulary, self.all_scores.tolist(), strict=True))
 
@@ -58,9 +75,19 @@ class ConceptPrediction:
         return list(self.scores)
 
     @property
+    def scored_concepts(self) -> list[str]:
+        """No answer counts as a wrong one, for a normal image too."""
+        return [NO_ANSWER] if self.is_withheld else self.concepts
+
+    @property
     def label(self) -> list[str]:
         """What a run file holds."""
         return self.concepts
+
+    def withheld(self) -> Self:
+        """It ranks last for every concept."""
+        zeros = None if self.all_scores is None else np.zeros_like(self.all_scores)
+        return type(self)(self.id, {}, [], {}, zeros, self.vocabulary, is_familiar=False, is_withheld=True)
 
     def details(self) -> list[dict[str, Any]]:
         """Rows of details.csv. An image with no concept has a row too."""
@@ -73,17 +100,19 @@ class ConceptPrediction:
                 "Name": self.names.get(concept, ""),
                 "Score": score,
                 "Neighbours": neighbours,
+                "Note": self.note,
             }
             for concept, score in scores.items()
         ]
 
 
 @dataclass(frozen=True)
-class CaptionPrediction:
+class CaptionPrediction(ImagePrediction):
     """An image's caption: a research draft, not a diagnosis.
 
     A retrieved caption is about another image: a neighbour, or `source`. Where the system estimates it,
-    `word_support` maps each content word to the chance that it is true of this image.
+    `word_support` maps each content word to the chance that it is true of this image. A composed caption has
+    `phrases`, each with its probability.
     """
 
     id: str
@@ -92,6 +121,7 @@ class CaptionPrediction:
     attention: Attention | None = None
     source: str = ""
     word_support: dict[str, float] = field(default_factory=dict)
+    phrases: dict[str, float] = field(default_factory=dict)
 
     @property
     def supported_words(self) -> list[str]:
@@ -102,10 +132,15 @@ class CaptionPrediction:
     def label(self) -> str:
         return self.caption
 
+    def withheld(self) -> Self:
+        return type(self)(self.id, "", is_familiar=False, is_withheld=True)
+
     def details(self) -> list[dict[str, Any]]:
         row = {"ID": self.id, "Caption": self.caption, "Source": self.source, "Neighbours": _listed(self.neighbours)}
         others = [word for word in self.word_support if word not in self.supported_words]
-        return [row | {"Supported": " ".join(self.supported_words), "Unsupported": " ".join(others)}]
+        row |= {"Supported": " ".join(self.supported_words), "Unsupported": " ".join(others)}
+        phrases = "; ".join(f"{phrase} ({probability:.2f})" for phrase, probability in self.phrases.items())
+        return [row | {"Phrases": phrases, "Note": self.note}]
 
 
 @dataclass(frozen=True)

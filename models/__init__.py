@@ -4,6 +4,7 @@ from medanno.models import systems
 from medanno.models.base import Ensemble, System
 from medanno.models.captions.attention import AttentionCaptioner
 from medanno.models.captions.base import CaptionSystem
+from medanno.models.captions.composed import ComposedCaption
 from medanno.models.captions.constant import ConstantCaption
 from medanno.models.captions.ensemble import CaptionEnsemble
 from medanno.models.captions.expected import ExpectedCaption
@@ -37,6 +38,7 @@ __all__ = [
     "CaptionEnsemble",
     "CaptionSystem",
     "Combination",
+    "ComposedCaption",
     "ConceptEnsemble",
     "ConceptSystem",
     "ConstantCaption",

@@ -123,6 +123,9 @@ class System(Scoring):
         """What our DataModules batch in place of the samples, such as blocks of their text. Each has an `id`."""
         return None
 
+    def learn_inputs(self, train: Split[Any], valid: Split[Any]) -> None:
+        """Notes what its inputs are like. It runs before and after any training."""
+
     def tune(self, valid: Split[Any]) -> None:
         """Tunes once more, in float32 and for the final weights, what each validation epoch has tuned."""
 
@@ -309,6 +312,7 @@ class System(Scoring):
                 self.to(source.device).start_training(train)
             storage.require_numbers(self.state_dict(), f"{system_name(self)}: training diverged")
             self._freeze_encoder(source.digests("train"))
+            self.learn_inputs(train, valid)
             self.is_training = False
             self.to(source.device).eval()
             if valid.samples:
@@ -340,6 +344,7 @@ class System(Scoring):
             self.to(self.source.device)
             if not self.is_initialised:
                 self.start_training(train)
+            self.learn_inputs(train, valid)
             self._record_data(self.source, train, valid)  # Now, so that each epoch's checkpoint is whole.
         self.is_initialised = True
         self.source.start_training(train, valid, self.training_items(train))

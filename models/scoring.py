@@ -60,6 +60,10 @@ class Scoring(LightningModule):
         with full_precision(self.device):  # Thresholds were tuned in float32.
             return self.predict_batch(batch)
 
+    def answers(self, batch: Batch[Any]) -> list[Any]:
+        """The predictions as the user gets them, where some may be withheld. An ensemble asks for `predictions`."""
+        return self.predictions(batch)
+
     def predict_split(self, split: Split[Any]) -> list[Any]:
         return [prediction for batch in split.batches() for prediction in self.predictions(batch.to(self.device))]
 
@@ -87,7 +91,7 @@ class Scoring(LightningModule):
     @torch.compiler.disable
     def keep_outcomes(self, batch: Batch[Any]) -> list[Any]:
         """Predicts beside the baseline, and returns its own predictions."""
-        predictions = self.predictions(batch)
+        predictions = self.answers(batch)
         baselines = self.baseline.predictions(batch) if self.baseline else [None] * len(batch.samples)
         self._outcomes.update(zip(batch.keys, map(Outcome, batch.samples, predictions, baselines), strict=True))
         return predictions
@@ -130,7 +134,7 @@ class Scoring(LightningModule):
     def predict_step(self, batch: Any, batch_index: int = 0, dataloader_idx: int = 0) -> list[Any]:
         """The batch's predictions, less the repeats that pad this rank's shard."""
         batch = self.batch_of(batch, batch_index, dataloader_idx)
-        predictions = self.predictions(batch)
+        predictions = self.answers(batch)
         if self.source:
             outcomes = (Outcome(*pair, None) for pair in zip(batch.samples, predictions, strict=True))
             self._outcomes.update(zip(batch.keys, outcomes, strict=True))

@@ -1,6 +1,7 @@
 """Our systems' stable names, which recipes and checkpoints hold."""
 
 from medanno.models.captions.attention import AttentionCaptioner
+from medanno.models.captions.composed import ComposedCaption
 from medanno.models.captions.constant import ConstantCaption
 from medanno.models.captions.ensemble import CaptionEnsemble
 from medanno.models.captions.expected import ExpectedCaption
@@ -29,6 +30,7 @@ __all__ = ["SYSTEMS", "system_class", "system_name"]
 
 SYSTEMS |= {
     "captions/attention": AttentionCaptioner,
+    "captions/composed": ComposedCaption,
     "captions/constant": ConstantCaption,
     "captions/ensemble": CaptionEnsemble,
     "captions/expected": ExpectedCaption,

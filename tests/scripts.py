@@ -28,6 +28,7 @@ SETTINGS = {
     "captions/constant": {},
     "captions/knn": SEES,
     "captions/expected": SEES,
+    "captions/composed": SEES,
     "captions/ensemble": {},
     "captions/attention": LSTM,
     "captions/merge": LSTM,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from medanno.cli.arguments import add_recipe_arguments
-from medanno.errors import require
+from medanno.errors import require, some_of
 from medanno.formats.forms import Question
 from medanno.formats.forms.folder import joined, readable_forms
 from medanno.formats.images.ids import renamed_to, require_same_ids
@@ -83,6 +83,9 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
     predict_inputs(system, data, request.trainer, writers)
     if collectives.is_rank_zero():
         print(f"Wrote {len(system.outcomes)} predictions to {args.out}")
+        if strange := [own for _, own, _ in system.outcomes if getattr(own, "is_familiar", None) is False]:
+            fate = "empty, which does not mean normal" if strange[0].is_withheld else "guesses"
+            print(f"{len(strange)} of them, for unfamiliar images, are {fate}: {some_of([own.id for own in strange])}")
         if isinstance(writer, ReviewWriter):
             print(f"Wrote {args.review}: {writer.decided} of {len(ids)} questions are decided")
             print(writer.release_counts, end="\n" * bool(writer.release_counts))

@@ -35,6 +35,7 @@ class Source:
 
     has_training_data = True
     has_started = False
+    answers_all = False  # No system abstains in this run.
     datamodule: Any = None
 
     def __init__(self, system: Any, device: torch.device) -> None:

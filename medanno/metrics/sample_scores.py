@@ -88,7 +88,7 @@ def gold_of(task: str, sample: Any) -> Any:
 
 
 def answer_of(task: str, prediction: Any) -> Any:
-    return prediction.caption if task == "captions" else prediction.concepts
+    return getattr(prediction, {"captions": "caption", "concepts": "scored_concepts"}.get(task, "concepts"))
 
 
 def score_samples(task: str, samples: Sequence[Any], answers: Sequence[Any]) -> SampleScores:

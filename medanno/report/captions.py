@@ -56,7 +56,8 @@ def caption_case(sample: ImageSample, prediction: CaptionPrediction, clip: Calla
         "predicted": marked_words(clip(answer), gold, known),
     }
     if prediction.word_support:
-        probabilities = (f"{word} {prediction.word_support[word]:.2f}" for word in prediction.supported_words)
+        support = prediction.phrases or {word: prediction.word_support[word] for word in prediction.supported_words}
+        probabilities = (f"{text} {probability:.2f}" for text, probability in support.items())
         case["support"] = clip(", ".join(probabilities)) or "no word"
     return case
 

@@ -92,7 +92,7 @@ def _case(evaluated: Evaluated, sample: Any, prediction: Any, score: float | Non
     related = [[id_, f"cosine {cosine:.3f}"] for id_, cosine in neighbours]
     related += [[source, "source of the caption"]] if (source := getattr(prediction, "source", "")) else []
     related += [[leak.other, LEAK_NAMES[leak.kind]] for leak in leaks if _is_copy(leak) and leak.other]
-    tags = [f"case {sample.case}"] if sample.case else []
+    tags = list(filter(None, [sample.case and f"case {sample.case}", prediction.note]))
     tags += [f"{concept} is uncertain, and not scored" for concept in sample.uncertain]
     return case | {"tags": tags, "related": related, "leaks": [LEAK_NAMES[leak.kind] for leak in leaks]}
 

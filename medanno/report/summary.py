@@ -42,6 +42,7 @@ OTHER_MEASURES = {
     "shuffled_supported": "Supported words with the images shuffled",
     "shuffled_concept_f1": "F1 of the concepts mentioned, with the images shuffled",
     "distinct": "Different captions, as a share of the images",
+    "unfamiliar": "Images that are unlike all training images",
     "training_overlap": "{unit}s that the model was trained on",
     "case_overlap": "{unit}s whose patient or study the model was trained on",
     "tuning_overlap": "{unit}s that the model was tuned on",

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from medanno.formats.text import stated_encoding
 from medanno.metrics.captions import split_scores
-from medanno.models.base import System
+from medanno.models.familiarity import ImageSystem, unfamiliar_share
 from medanno.models.images import Images, overlap_scores
 from medanno.models.scoring import Outcome
 
 
 @dataclass(eq=False, repr=False)
-class CaptionSystem(System):
+class CaptionSystem(ImageSystem):
     """A system that gives each image a caption."""
 
     task = "captions"
@@ -27,7 +27,7 @@ class CaptionSystem(System):
         predicted, trivial = ([one.caption for one in system if one] for system in (predictions, baselines))
         with stated_encoding(getattr(data, "encoding", None)):
             scores = split_scores(samples, predicted, trivial, folder.terms() if folder else ())
-        return scores | overlap_scores(self, samples)
+        return scores | unfamiliar_share(predictions) | overlap_scores(self, samples)
 
 
 def captions_of(split: Images) -> list[str]:

@@ -20,7 +20,7 @@ from medanno.formats.run_folder import PER_CONCEPT
 from medanno.metrics.concepts import concept_scores, coverage, left_out, mean_f1, secondary_scores
 from medanno.metrics.multilabel import THRESHOLDS, Gold
 from medanno.metrics.per_concept import ScoreMatrix, macro_scores, per_concept_scores, score_matrix
-from medanno.models.base import System
+from medanno.models.familiarity import ImageSystem, unfamiliar_share
 from medanno.models.images import ImageBatch, Images, overlap_scores
 from medanno.models.scoring import Outcome
 from medanno.predictions import ConceptPrediction, Neighbour
@@ -33,7 +33,7 @@ class ChosenScores(dict[str, float]):
 
 
 @dataclass(eq=False, repr=False)
-class ConceptSystem(System):
+class ConceptSystem(ImageSystem):
     """A system that gives each image a set of concepts."""
 
     vocabulary: list[str] = field(default_factory=list, kw_only=True, metadata=PYTHON_ONLY)
@@ -204,7 +204,7 @@ class ConceptSystem(System):
     def score(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
         outcomes = [outcome for outcome in outcomes if outcome.sample.concepts is not None]
         samples, predictions = _labelled(outcomes)
-        predicted = [prediction.concepts for prediction in predictions]
+        predicted = [prediction.scored_concepts for prediction in predictions]
         if not (scores := concept_scores(samples, predicted)):
             return {}
         baseline = concept_scores(samples, [o.baseline.concepts for o in outcomes]) if outcomes[0].baseline else {}
@@ -215,6 +215,7 @@ class ConceptSystem(System):
             **macro_scores(self.score_matrix(outcomes)),
             **left_out(samples),
             "vocabulary_coverage": coverage([sample.concepts or () for sample in samples], self.vocabulary),
+            **unfamiliar_share(predictions),
             **overlap_scores(self, samples),
         }
 

@@ -37,9 +37,11 @@ class KernelTagger(KernelSystem, ThresholdSystem):
     exclusions: bool = field(default=True, kw_only=True)
     """Never give two common concepts that no training image has together, such as CT and MR. A sensitivity goes
     before this."""
+    abstain: bool | None = field(default=True, kw_only=True)
+    """Give no concepts for an image that is unlike those that it has learnt from."""
 
     fits_in_build = True
-    earlier_settings: ClassVar[dict[str, Any]] = {"exclusions": False}
+    earlier_settings: ClassVar[dict[str, Any]] = {"exclusions": False, "abstain": None}
     adjustable = ("exclusions",)
     threshold_name = "probability"
     remembered = (*ThresholdSystem.remembered, "unlisted", "left_out_f1", "exclusive", "normal_weights")

@@ -85,7 +85,7 @@ def runs(shades, encoder, text_models, tmp_path_factory):
     retrieval = {
         "nn": "--config captions/nn --model.encoder {encoder}",
         "consensus": "--config captions/consensus --model.encoder {encoder} --model.k 5",
-        "best": "--config captions/best --model.encoder {encoder}",
+        "contest": "--config captions/contest --model.encoder {encoder}",
         "summary": "--config captions/nn --model.encoder {encoder} --model.k 2 --model.combine seq2seq --model.summariser {bart}",
         "constant": "--config captions/constant",
     }
@@ -102,7 +102,7 @@ def predicted(run, shades, **model):
     return [p.caption for p in medanno.load(run, model=model).predict(sorted(shades.glob("test*.png")))]
 
 
-@pytest.mark.parametrize("name", [*GENERATORS, "nn", "consensus", "best"])
+@pytest.mark.parametrize("name", [*GENERATORS, "nn", "consensus", "contest"])
 def test_each_system_tells_the_images_apart(runs, shades, name):
     assert predicted(runs / name, shades) == list(read_captions(shades / "test_captions.csv").values())
     metrics = medanno.evaluate(runs / name, shades)
@@ -145,7 +145,7 @@ def test_every_checkpoint_predicts_offline(runs, shades, tmp_path):
 
 
 def test_one_process_and_two_agree(cli, runs, shades, encoder, text_models, tmp_path):
-    names, data = ["attention", "hinted", "best", "gpt2", "nn"], f"--data.root {shades}"
+    names, data = ["attention", "hinted", "contest", "gpt2", "nn"], f"--data.root {shades}"
     training = {
         "merge": GENERATORS["merge"],
         "gpt2": f"--config captions/gpt2 {GPT} --model.block_size 8",

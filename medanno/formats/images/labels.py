@@ -22,6 +22,7 @@ from medanno.formats.images.label_table import (
     unknown_columns,
 )
 from medanno.formats.images.marks import RowLabels, is_one_finding, mark_positions, marked_concepts, unnamed_findings
+from medanno.formats.images.run_files import NO_ANSWER
 from medanno.formats.tables.ids import restored_id
 from medanno.formats.tables.records import ListCell
 from medanno.formats.tables.table import Row, Table, from_spreadsheet_text, nearest_heading
@@ -85,7 +86,11 @@ def patient_and_study(table: Table, row: Row) -> tuple[str, str]:
 
 
 def read_labels(path: Path, kind: str, named: LabelColumns = AS_WRITTEN) -> dict[str, Any]:
-    return labels_by_id(read_labelled(read_label_table(path, named), kind, named), kind)
+    """Those of a run file. An image that it leaves without an answer is not normal, and has the concept `NO_ANSWER`."""
+    labels = labels_by_id(read_labelled(table := read_label_table(path, named), kind, named), kind)
+    if kind == "concepts" and "Note" in table.headings:
+        labels |= {id_: (NO_ANSWER,) for id_, row in rows_by_id(table) if NO_ANSWER in row.cells}
+    return labels
 
 
 def labels_by_id(images: Sequence[Labelled], kind: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,25 @@ from medanno.formats.tables.table import spreadsheet_text, table_text, write_tab
 FORMATS = ("csv", "imageclef-2021", "imageclef-2025", "imageclef-2026")
 HEADINGS = {"concepts": ["ID", "CUIs"], "captions": ["ID", "Caption"]}
 MAX_CONCEPTS, CUI = 100, re.compile(r"C\d+")
+NO_ANSWER = "no answer: unfamiliar image"
 
 
-def write_run(path: Path, task: str, labels: Mapping[str, Any], file_format: str = "csv") -> None:
-    """`labels` gives each id its caption, its list of concepts, or its annotated question."""
+def write_run(
+    path: Path, task: str, labels: Mapping[str, Any], file_format: str = "csv", withheld: Collection[str] = ()
+) -> None:
+    """`labels` gives each id its caption, its list of concepts, or its annotated question.
+
+    If any ids are `withheld`, a third column marks them, because an empty cell alone means a normal image.
+    """
     require_format(task, file_format)
     if task == "forms":
         annotations.write_run(path, labels)
         return
     cells = {id_: ";".join(label) if task == "concepts" else label for id_, label in labels.items()}
     if file_format == "csv":
-        write_table(path, HEADINGS[task], (list(map(_guarded, row)) for row in cells.items()))
+        width = 3 if withheld else 2
+        rows = ([_guarded(id_), _guarded(cell), NO_ANSWER * (id_ in withheld)][:width] for id_, cell in cells.items())
+        write_table(path, [*HEADINGS[task], "Note"][:width], rows)
         return
     if task == "concepts":
         _require_few_concepts(labels, path)

@@ -1,2 +1,2 @@
-description: "recommended: the training caption that agrees best with the words and concepts predicted from the image"
-system: captions/expected
+description: "recommended: a plain sentence from the phrases that are probably true of the image"
+system: captions/composed

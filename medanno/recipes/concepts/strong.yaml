@@ -12,5 +12,6 @@ model:
   warmup: 0.1
   monitor: valid_f1
   patience: null
+  abstain: true
 data: {batch_size: 32}
 trainer: {max_epochs: 12}
