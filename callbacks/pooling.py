@@ -73,6 +73,7 @@ def _prediction(name: str, predictions: Sequence[ConceptPrediction]) -> ConceptP
     for concept, score in sorted((pair for own in predictions for pair in own.scores.items()), key=lambda p: -p[1]):
         best.setdefault(concept, score)
     every = [own.all_scores for own in predictions if own.all_scores is not None]
+    verdicts = [own.is_familiar for own in predictions]
     return ConceptPrediction(
         name,
         {concept: best[concept] for concept in without_contradiction(best)},
@@ -80,4 +81,6 @@ def _prediction(name: str, predictions: Sequence[ConceptPrediction]) -> ConceptP
         {concept: text for own in predictions for concept, text in own.names.items()},
         np.max(every, axis=0) if every else None,
         predictions[0].vocabulary,
+        is_familiar=None if None in verdicts else all(verdicts),
+        is_withheld=not best and any(own.is_withheld for own in predictions),  # Else the study would pass as normal.
     )
