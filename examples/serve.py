@@ -49,10 +49,10 @@ class ImageAPI(litserve.LitAPI):
             raise HTTPException(400, str(error)) from None
 
     def encode_response(self, output: Any) -> dict[str, Any]:
-        """Without the neighbours, which are other patients' images."""
-        if self.predictor.system.task == "captions":
-            return {"caption": output.caption}
-        return {"concepts": output.concepts, "probabilities": output.probabilities}
+        """Without the neighbours, which are other patients' images. No answer is null, since empty means normal."""
+        names = ["caption"] if self.predictor.system.task == "captions" else ["concepts", "probabilities"]
+        answer = {name: None if output.is_withheld else getattr(output, name) for name in names}
+        return answer | {"is_familiar": output.is_familiar}
 
 
 if __name__ == "__main__":

@@ -43,7 +43,11 @@ def test_clients_at_once_get_their_own_answers_and_nothing_is_kept(tagger, data,
         assert "is not a readable" in answer.json()["detail"] or "DICOM" in answer.json()["detail"]
     for answer, expected in zip(answers[len(broken) :], medanno.load(tagger).predict(files), strict=True):
         probabilities = pytest.approx(expected.probabilities, abs=1e-4)
-        assert answer.json() == {"concepts": expected.concepts, "probabilities": probabilities}
+        assert answer.json() == {
+            "concepts": expected.concepts,
+            "probabilities": probabilities,
+            "is_familiar": expected.is_familiar,
+        }
     log = (tmp_path / "server.log").read_text()
     assert "http://127.0.0.1:" in log
     assert not any(word in log for word in (PATIENT, "/predict", "Traceback"))
@@ -54,4 +58,4 @@ def test_a_captioner(tmp_path):
     checkpoint, image = HERE / "captions-knn-v1.ckpt", HERE / IMAGES[0]
     with serving([checkpoint], tmp_path) as url:
         answer = post(url, data=image.read_bytes())
-    assert answer.json() == {"caption": medanno.load(checkpoint).predict(image)[0].caption}
+    assert answer.json() == {"caption": medanno.load(checkpoint).predict(image)[0].caption, "is_familiar": None}

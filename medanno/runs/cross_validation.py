@@ -82,12 +82,15 @@ def _show(title: str, spreads: Mapping[str, Mapping[str, float]]) -> None:
 
 def _write_predictions(path: Path, ensemble: Any, fold_of: Mapping[str, int]) -> None:
     """A run file, with further columns for the case, the fold and each concept's probability."""
+    has_notes = any(outcome.prediction.is_withheld for outcome in ensemble.outcomes)
     rows = (
         [
             *map(spreadsheet_text, (sample.id, ";".join(prediction.concepts), sample.case)),
             fold_of[sample.id],
-            *(f"{score:.6g}" for score in prediction.all_scores),
+            *("" if prediction.is_withheld else f"{score:.6g}" for score in prediction.all_scores),
+            *[prediction.note] * has_notes,
         ]
         for sample, prediction, _ in ensemble.outcomes
     )
-    write_table(path, [*HEADINGS["concepts"], "Case", "Fold", *map(spreadsheet_text, ensemble.vocabulary)], rows)
+    concepts = map(spreadsheet_text, ensemble.vocabulary)
+    write_table(path, [*HEADINGS["concepts"], "Case", "Fold", *concepts, *["Note"] * has_notes], rows)

@@ -203,7 +203,7 @@ def test_a_sensitivity_is_kept_on_validation_and_by_the_checkpoint(table, evalua
 
 def test_a_study_is_pooled_into_one_prediction_and_one_score(cli, table, evaluate, images, tmp_path):
     data = table(NOISY)
-    evaluate("best", data, more="--pool study_id --by Age --by Sex")
+    evaluate("best", data, "--model.abstain false", more="--pool study_id --by Age --by Sex")
     line = f"predict --ckpt {tmp_path}/eval --data.cases {tmp_path}/labels.csv"
     files = sorted(images.iterdir())[180:]
     cli(f"{line} --out {tmp_path}/each/predictions.csv --probabilities {tmp_path}/each.csv", *files)

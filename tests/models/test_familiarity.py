@@ -114,6 +114,9 @@ def test_a_strange_image_is_left_empty_marked_and_counted(cli, data, encoder, in
     if task == "concepts":
         cli(f"{predict} --probabilities {tmp_path}/all.csv")
         assert set(rows_of(tmp_path / "all.csv")[1].values()) == {"strange", ""}
+        (tmp_path / "studies.csv").write_text("ID,Case\nscan,first\nstrange,second\n")
+        cli(f"{predict} --data.cases {tmp_path}/studies.csv --pool Case")
+        assert [row["Note"] for row in rows_of(tmp_path / "out.csv")] == ["", NO_ANSWER]
 
 
 def test_score_and_combine_keep_no_answer_apart_from_normal(cli, tmp_path):

@@ -26,7 +26,7 @@ def test_a_caption_is_cut_before_its_verb():
 
 def test_caution_trades_detail_for_support(cli, data, encoder, tmp_path):
     cli(
-        f"evaluate --config captions/cautious --model.encoder {encoder} --data.root {data} --model.caution 0.9 --out {tmp_path}"
+        f"evaluate --config captions/cautious --model.encoder {encoder} --data.root {data} --model.caution 0.9 --model.abstain false --out {tmp_path}"
     )
     bold = medanno.evaluate(tmp_path, data, model={"caution": 0.0, "doubt_weight": 0.0})
     assert metrics_in(tmp_path)["supported"] > bold["supported"]
