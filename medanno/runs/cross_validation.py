@@ -47,7 +47,9 @@ def score_folds(
     scores, outcomes, fold_of = [], [], dict[str, int]()
     for number, (fold, system) in enumerate(zip(job.dependencies(), ensemble.members, strict=True)):
         with loggers(members.folder_of(fold), described(fold.as_recipe()), members.tracking_for(True), "member") as own:
+            abstain, system.abstain = system.abstain, False  # No training image is strange to the ensemble.
             metrics = score_split(system, members.data_of(fold), HELD_OUT, fold.trainer, own)
+            system.abstain = abstain
         scores.append({name: value for name, value in metrics.items() if not name.endswith(("_low", "_high"))})
         outcomes += [one._replace(prediction=ensemble.with_all_concepts(one.prediction)) for one in system.outcomes]
         fold_of |= {outcome.sample.id: number for outcome in system.outcomes}
@@ -82,15 +84,12 @@ def _show(title: str, spreads: Mapping[str, Mapping[str, float]]) -> None:
 
 def _write_predictions(path: Path, ensemble: Any, fold_of: Mapping[str, int]) -> None:
     """A run file, with further columns for the case, the fold and each concept's probability."""
-    has_notes = any(outcome.prediction.is_withheld for outcome in ensemble.outcomes)
     rows = (
         [
             *map(spreadsheet_text, (sample.id, ";".join(prediction.concepts), sample.case)),
             fold_of[sample.id],
-            *("" if prediction.is_withheld else f"{score:.6g}" for score in prediction.all_scores),
-            *[prediction.note] * has_notes,
+            *(f"{score:.6g}" for score in prediction.all_scores),
         ]
         for sample, prediction, _ in ensemble.outcomes
     )
-    concepts = map(spreadsheet_text, ensemble.vocabulary)
-    write_table(path, [*HEADINGS["concepts"], "Case", "Fold", *concepts, *["Note"] * has_notes], rows)
+    write_table(path, [*HEADINGS["concepts"], "Case", "Fold", *map(spreadsheet_text, ensemble.vocabulary)], rows)

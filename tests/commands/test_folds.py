@@ -60,7 +60,8 @@ def assert_out_of_fold(run, data):
     assert len({(cases[row["ID"]], row["Fold"]) for row in rows}) == len({cases[row["ID"]] for row in rows})
     for fold in range(3):
         (folder,) = run.glob(f"members/*-fold{fold}-*")
-        predictor, own = medanno.load(folder), [row for row in rows if row["Fold"] == str(fold)]
+        predictor = medanno.load(folder, model={"abstain": False})
+        own = [row for row in rows if row["Fold"] == str(fold)]
         paths = [data / f"images/{row['ID']}.jpg" for row in own]
         assert {*predictor.system.trained_on, *predictor.system.tuned_on}.isdisjoint(map(image_digest, paths))
         for row, prediction in zip(own, predictor.predict(paths), strict=True):
