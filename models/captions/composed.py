@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +67,7 @@ class ComposedCaption(KernelSystem, CaptionSystem):
 
     def create_layers(self) -> None:
         super().create_layers()
-        self.calibrators = nn.ModuleList(Calibrator() for _ in GROUPS)
+        self.calibrators: Any = nn.ModuleList(Calibrator() for _ in GROUPS)
         count = len(self.wordings)
         self.usual: Tensor
         self.uses: Tensor
