@@ -33,9 +33,10 @@ class PixelsToProbabilities(nn.Module):
                 "concepts/best; and the mean of taggers, which --folds makes.",
             )
         require_default_transform(system)
+        encoders = {encoder.key: encoder for encoder in system.all_encoders()}.values()
         self.system = system
-        self.encoders: Any = nn.ModuleList({encoder.key: encoder for encoder in system.all_encoders()}.values())
-        shapes = {(encoder.preprocessing.size, encoder.preprocessing.interpolation) for encoder in self.encoders}
+        self.encoders: Any = nn.ModuleList(encoders)
+        shapes = {(encoder.preprocessing.size, encoder.preprocessing.interpolation) for encoder in encoders}
         require(len(shapes) == 1, "This system's encoders resize images differently, so they cannot share one input.")
         ((self.size, self.interpolation),) = shapes
 
