@@ -73,8 +73,8 @@ class FormData(Data):
     """Code the answer options too, other than yes, no and unknown. An option's id is FIELD#VALUE."""
     known: list[str] | str | None = None
     """Earlier decisions to propose from: review sheets, SSSOM and Usagi files, or gold tables."""
-    lazy: bool = False
-    """Embed only the names that a cheap stand-in shortlists for the questions, in place of the whole terminology."""
+    lazy: bool | None = None
+    """Embed only the names that the questions need. null does so for forms/best, if a whole index would take long."""
 
     source_settings = ("root", "terminology", "questions", "gold", "known")
     reading_settings = ("encoding", "id_column", "options", "lazy")

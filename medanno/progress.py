@@ -22,6 +22,11 @@ def note(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
+@cache
+def note_once(message: str) -> None:
+    note(message)
+
+
 def warn(message: str) -> None:
     note(f"Warning: {message}")
 

@@ -1,6 +1,6 @@
-"""A partial index: only the names that a cheap stand-in shortlists for the questions are embedded.
+"""A partial index: only the names that a cheap proxy of the encoder shortlists for the questions are embedded.
 
-The stand-in is a ridge map from the mean of a name's token embeddings to its true vector. Questions keep their true
+The proxy is a ridge map from the mean of a name's token embeddings to its true vector. Questions keep their true
 vectors, so it needs to know only the terminology's language. Nothing here depends on what the cache holds.
 """
 
@@ -17,13 +17,34 @@ from torch.nn.functional import normalize, pad
 from medanno.annotation.wordings import Wordings
 from medanno.cache.arrays import Strings
 from medanno.distributed import collectives
+from medanno.encoders.index import names_to_embed
 from medanno.encoders.questions import QuestionEncoder
-from medanno.progress import progress
+from medanno.progress import note_once, progress
 from medanno.retrieval.topk import PartialBank, top_k
 
 FITTED_NAMES, RIDGE = 1500, 0.3
-BY_STAND_IN, BY_SPELLING, BY_GROUP = 70, 30, 40  # Names for each question.
+BY_PROXY, BY_SPELLING, BY_GROUP = 70, 30, 40  # Names for each question.
 VOTES, BLOCK = 3, 20_000
+QUICK_ON_CPU, QUICK_ON_GPU = 10_000, 500_000  # Names that are embedded in a few minutes.
+
+
+def saves_time(
+    wordings: Wordings, encoders: Sequence[QuestionEncoder], queries: int, device: torch.device, fast: bool
+) -> bool:
+    """Whether whole indexes take long, and need more new vectors than that many queries do. Every rank runs it."""
+    at_most = FITTED_NAMES + queries * (2 * BY_PROXY + BY_SPELLING)
+    limit = max(QUICK_ON_CPU if device.type == "cpu" else QUICK_ON_GPU, at_most)
+    if len(wordings.texts) <= limit:
+        return False
+    new = max(
+        collectives.gather(max(names_to_embed(wordings, e.sentences, device, fast, e.name_prompt) for e in encoders))
+    )
+    if new > limit:
+        note_once(
+            f"Embedding only the names that the questions need, out of {len(wordings.texts):,}. "
+            "--data.lazy false builds the whole index, which makes later runs faster."
+        )
+    return new > limit
 
 
 def partial_indexes(
@@ -36,12 +57,12 @@ def partial_indexes(
         return {encoder.key: PartialBank(rows, encoder.embed_names(texts, device, fast)) for encoder in encoders}
 
     def shortlisted() -> np.ndarray:
-        found = [_by_stand_in(names.texts, e, sample[e.key], questions.searched_vectors(e.key), each) for e in encoders]
+        found = [_by_proxy(names.texts, e, sample[e.key], questions.searched_vectors(e.key), each) for e in encoders]
         if isinstance(names, Wordings):
             found += [names.spelling.nearest(query.text, BY_SPELLING)[0] for query in questions.queries]
         return np.unique(np.concatenate([sample[encoders[0].key].rows, *found]))
 
-    each = min(BY_STAND_IN, 2 * BY_STAND_IN // len(encoders))  # Further encoders share the room of two.
+    each = min(BY_PROXY, 2 * BY_PROXY // len(encoders))  # Further encoders share the room of two.
     sample = embedded(np.arange(0, len(names.texts), max(1, len(names.texts) // FITTED_NAMES)))
     banks = embedded(rows := collectives.on_rank_zero(shortlisted))
     if not isinstance(names, Wordings):
@@ -51,9 +72,7 @@ def partial_indexes(
     return embedded(np.union1d(rows, names.in_groups(groups)))
 
 
-def _by_stand_in(
-    texts: Strings, encoder: QuestionEncoder, sample: PartialBank, queries: Tensor, count: int
-) -> np.ndarray:
+def _by_proxy(texts: Strings, encoder: QuestionEncoder, sample: PartialBank, queries: Tensor, count: int) -> np.ndarray:
     def features(some: Sequence[str]) -> Tensor:
         return pad(normalize(encoder.sentences.token_means(some)), (0, 1), value=1)
 

@@ -26,7 +26,7 @@ from medanno.metrics.caption_text import references
 from medanno.metrics.captions import caption_scores
 from medanno.metrics.concepts import concept_scores, left_out, secondary_scores
 from medanno.metrics.factuality import ConceptFinder
-from medanno.metrics.forms import pair_scores, resampling_groups
+from medanno.metrics.forms import RESULT_SIZES, accuracies, pair_scores, resampling_groups
 from medanno.progress import warn
 
 
@@ -120,7 +120,11 @@ def _score_forms(args: argparse.Namespace) -> dict[str, float]:
             "--questions FILE --language CODE scores one language."
         )
     right, given = ([held.get(id_, ()) for id_ in ids] for held in (gold, predicted))
-    return pair_scores(right, given, resampling_groups(ids, [forms[id_] for id_ in ids]))
+    groups = resampling_groups(ids, [forms[id_] for id_ in ids])
+    scores = pair_scores(right, given, groups)
+    for k in RESULT_SIZES:
+        scores |= accuracies(ids, right, given, groups, k) if k == 1 or k <= max(map(len, given)) else {}
+    return scores
 
 
 def _decided(sheet: Path, run: Mapping[str, CodedQuestion]) -> dict[str, tuple[str, ...]]:

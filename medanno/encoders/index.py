@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -16,7 +17,7 @@ from medanno.encoders.sentence import SentenceEncoder
 from medanno.errors import require
 from medanno.progress import note
 
-BLOCK = 16_384
+BLOCK, SAMPLED_NAMES = 16_384, 200
 LAZY_ADVICE = "--data.lazy true embeds only the names that these questions need."
 
 
@@ -40,8 +41,7 @@ def open_index(
 
     `remaining` counts the indexes that the caller still needs, with this one, for the estimate of the wait.
     """
-    key = encoder.vectors_key(device, fast)
-    path = index_path(terminology, hashlib.sha256(f"{key} {prompt}".encode()).hexdigest()[:32] if prompt else key)
+    path = index_path(terminology, encoder.vectors_key(device, fast), prompt)
     if not all(collectives.gather((index := _opened(path)) is not None)):
         require(
             os.access(terminology.folder, os.W_OK),
@@ -58,7 +58,17 @@ def open_index(
     return mapped_rows(path) if index is None else index
 
 
-def index_path(terminology: Texts, fingerprint: str) -> Path:
+def names_to_embed(terminology: Texts, encoder: SentenceEncoder, device: torch.device, fast: bool, prompt: str) -> int:
+    """About how many new vectors `open_index` would need, judged by a sample of the names."""
+    key, count = encoder.vectors_key(device, fast), len(terminology.texts)
+    if index_path(terminology, key, prompt).is_file():
+        return 0
+    sample = [prompt + terminology.texts[row] for row in random.Random(0).choices(range(count), k=SAMPLED_NAMES)]
+    return count * len(EmbeddingCache(key).missing(encoder.digests(sample))) // SAMPLED_NAMES
+
+
+def index_path(terminology: Texts, key: str, prompt: str = "") -> Path:
+    fingerprint = hashlib.sha256(f"{key} {prompt}".encode()).hexdigest()[:32] if prompt else key
     return terminology.folder / f"{terminology.file_prefix}vectors-{fingerprint}.npy"
 
 

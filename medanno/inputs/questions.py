@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from medanno.annotation.lazy import partial_indexes
+from medanno.annotation.lazy import partial_indexes, saves_time
 from medanno.annotation.reading import FormReader, Query, Reading, query_vectors
 from medanno.annotation.wordings import Wordings
 from medanno.batches import FormBatch
@@ -45,7 +45,7 @@ class QuestionInputs:
         self.readings: list[Reading] = []
         self.query_vectors: dict[str, dict[Query, np.ndarray]] = {}
         self._rows = {question.id: row for row, question in enumerate(questions)}
-        by_clean_up = defaultdict(list)
+        by_clean_up, trains = defaultdict(list), data.needs and data.needs.trains
         for encoder in {encoder.key: encoder for encoder in encoders}.values():
             self._read(encoder, data, device)
             if encoder.sentences:
@@ -54,9 +54,11 @@ class QuestionInputs:
             names = self.wordings[version] if version else self.terminology
             for encoder in own if questions else ():
                 self._embed(encoder, device, data.fast, stores)
-            if data.lazy and questions:
+            if (is_lazy := data.lazy) is None and version and questions and not trains:
+                is_lazy = saves_time(self.wordings[version], own, len(self.queries), device, data.fast)
+            if is_lazy and questions:
                 self.indexes |= partial_indexes(names, own, self, device, data.fast)
-            for done, encoder in enumerate(() if data.lazy else own):
+            for done, encoder in enumerate(() if is_lazy else own):
                 self.indexes[encoder.key] = open_index(
                     names, encoder.sentences, device, data.fast, encoder.name_prompt, len(own) - done
                 )

@@ -1,11 +1,13 @@
-"""Precision, recall and F over all question–concept pairs, as in section 4 of the forms paper."""
+"""Precision, recall and F over all question–concept pairs, as in section 4 of the forms paper; and accuracy at k."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from statistics import fmean
 
 import numpy as np
 
-from medanno.metrics.bootstrap import interval, ratio
+from medanno.metrics.bootstrap import interval, mean_with_interval, ratio
 
 Concepts = Collection[str]
 RESULT_SIZES = (1, 2, 3, 5)
@@ -37,6 +39,27 @@ def pair_scores(
     scores = from_counts(counts.sum(0))
     for name in SCORES if groups else ():
         scores[f"{name}_low"], scores[f"{name}_high"] = interval(fractions(counts, name), groups or ())
+    return scores
+
+
+def accuracies(
+    ids: Sequence[str], gold: Sequence[Concepts], ranked: Sequence[Sequence[str]], groups: Sequence[str], k: int
+) -> dict[str, float]:
+    """The share of the questions with gold that have any of it among their first k concepts.
+
+    Where ids such as `m.0` and `m.1` may be the parts of one mention, a second figure counts those as one.
+    """
+    rows = [row for row, own in enumerate(gold) if own]
+    if not rows:
+        return {}
+    hits = {ids[row]: not set(gold[row]).isdisjoint(ranked[row][:k]) for row in rows}
+    scores = mean_with_interval(f"accuracy_at_{k}", list(hits.values()), [groups[row] for row in rows])
+    mentions = defaultdict(list)
+    for id_, hit in hits.items():
+        first_part = re.sub(r"\.\d+$", ".0", id_)
+        mentions[first_part if first_part in hits else id_].append(hit)
+    if len(mentions) < len(hits):
+        scores[f"composite_accuracy_at_{k}"] = fmean(map(all, mentions.values()))
     return scores
 
 

@@ -20,7 +20,7 @@ from medanno.formats.review.precedents import Precedents
 from medanno.formats.text import stated_encoding
 from medanno.inputs.questions import QuestionInputs
 from medanno.inputs.services import require_named_services
-from medanno.metrics.forms import RESULT_SIZES, concepts_per_question, pair_scores, resampling_groups
+from medanno.metrics.forms import RESULT_SIZES, accuracies, concepts_per_question, pair_scores, resampling_groups
 from medanno.models.base import System
 from medanno.models.scoring import Outcome
 from medanno.predictions import FormPrediction
@@ -111,7 +111,8 @@ class Annotator(System):
             return {}
         questions, predictions, baselines = zip(*outcomes, strict=True)
         gold, known = [question.gold for question in questions], self._terminology.concept_ids()
-        groups = resampling_groups([question.id for question in questions], [question.form for question in questions])
+        ids = [question.id for question in questions]
+        groups = resampling_groups(ids, [question.form for question in questions])
         scores = pair_scores(gold, [prediction.concepts for prediction in predictions], groups)
         size = self.top_k or max(RESULT_SIZES)
         baseline = pair_scores(gold, [prediction.concepts_at(size) for prediction in baselines], groups)
@@ -121,6 +122,7 @@ class Annotator(System):
             scores["known_overlap"] = fmean(bool(self._memory.precedents.alike(question)) for question in questions)
         for k in RESULT_SIZES:
             scores |= {f"{name}_at_{k}": value for name, value in _scores_at(outcomes, k).items()}
+            scores |= accuracies(ids, gold, [prediction.concepts_at(k) for prediction in predictions], groups, k)
         return {
             **scores,
             **{f"baseline_{name}": value for name, value in baseline.items()},

@@ -64,6 +64,31 @@ def test_a_lazy_index_embeds_few_names_whatever_the_cache_holds(cli, recipe, sen
     assert cold[::3] == whole[::3] == ["X:bdfh", "X:acko"]
 
 
+def test_a_large_terminology_is_lazy_until_it_has_an_index(cli, sentence_model, cold_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "FITTED_NAMES", 100)
+    monkeypatch.setattr(lazy, "QUICK_ON_CPU", 500)
+    monkeypatch.setattr(lazy, "QUICK_ON_GPU", 500)
+    monkeypatch.setattr(lazy, "note_once", lazy.note_once.__wrapped__)
+    names = ["".join(letters) for letters in itertools.combinations("abcdefghijklmno", 4)]
+    (terms := tmp_path / "terms.csv").write_text("concept_id,name\n" + "".join(f"X:{name},{name}\n" for name in names))
+    (tmp_path / "form.txt").write_text("bdfh\n")
+    flags = f"--model.encoder {sentence_model} --data.terminology {terms} {tmp_path}/form.txt --out {tmp_path}/run.csv"
+
+    def is_lazy(recipe):
+        return (
+            "only the names that the questions need, out of"
+            in cli(f"predict --config {recipe} {flags} --overwrite").err
+        )
+
+    assert is_lazy("forms/best")
+    assert not list(cold_cache.rglob("*vectors-*.npy"))
+    assert not is_lazy("forms/best --data.lazy false")
+    assert not is_lazy("forms/best")
+    terms.write_text(terms.read_text() + "X:new,a new release\n")  # Nearly all of its vectors are in the cache.
+    assert not is_lazy("forms/best")
+    assert not is_lazy("forms/multi --model.pooling max")  # The paper's recipes search every name.
+
+
 @pytest.mark.parametrize(("poolings", "is_named"), [(["mean"], False), (["mean", "cls"], True)])
 def test_the_flag_is_named_if_all_indexes_take_over_ten_minutes(poolings, is_named, terms, sentence_model, cold_cache, monkeypatch, capsys):  # fmt: skip
     monkeypatch.setattr(sentence, "time", SimpleNamespace(monotonic=itertools.count(0, 400).__next__))
