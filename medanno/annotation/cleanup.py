@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from medanno.annotation.prefixes import Prefixes
 from medanno.formats.forms.markup import without_html
@@ -10,6 +11,7 @@ from medanno.retrieval.strings import plain
 
 EMPHASIS = re.compile(r"(\*\*|__)(?=\S)(.+?)(?<=\S)\1")
 PLACEHOLDER = re.compile(r"\{\{?[a-z][\w.:]*\}\}?|\[[a-z][a-z0-9]*_[\w:()]*\]|_{3,}|\.{4,}|…{2,}")
+MAY_BE_MARKUP = re.compile(r"[<&*_{\[…]|\.{4}")
 # A bare number is no item number: "6 Minuten Gehtest", "2.5 mg", "24-hour urine".
 ITEM_NUMBER = re.compile(
     r"^(?:(?i:item|question|frage|q|f) ?\d+[a-z]?[.):]"
@@ -30,6 +32,7 @@ SEMANTIC_TAG = re.compile(  # SNOMED CT's, at the end of a fully specified name.
     r"|dose form|disposition|role)\)$"
 )
 WORD = re.compile(r"[^\W_]+")
+SMALL_START = re.compile(r"[a-zà-ÿ]{2,}\b(?!/)")  # Not pH, or mg/dL.
 VOWELLESS = re.compile(r"[B-DF-HJ-NP-TV-XZ]+")
 MIN_SHOUT_LETTERS = 5
 # Beside these, a terminology's own acronyms survive, and so does any word with a digit or without a vowel.
@@ -60,7 +63,9 @@ def section_title(section: str) -> str:
 
 
 def clean_name(name: str, acronyms: Collection[str] = ()) -> str:
-    return _sentence(_without_title_case(normal_case(_without_markup(name), acronyms))) or name
+    text = _without_markup(name)
+    has_no_capitals = text[1:].islower()  # As most names, which spares most of the work.
+    return _sentence(text if has_no_capitals else _without_title_case(normal_case(text, acronyms))) or name
 
 
 def wording_key(text: str) -> str:
@@ -86,9 +91,10 @@ def normal_case(text: str, acronyms: Collection[str] = ()) -> str:
 def find_acronyms(names: Iterable[str]) -> set[str]:
     """The words that a terminology mostly writes in capitals. Names that are all capitals tell nothing."""
     counts: Counter[str] = Counter()
-    for name in names:
-        if not name.isupper() or " " not in name:
-            counts.update(WORD.findall(name))
+    tokens = Counter(chain.from_iterable(name.split() for name in names if not name.isupper() or " " not in name))
+    for token, count in tokens.items():
+        for word in WORD.findall(token):
+            counts[word] += count
     return {w for w, n in counts.items() if _may_be_shouted(w) and n > counts[w.lower()] + counts[w.capitalize()]}
 
 
@@ -109,7 +115,9 @@ def _may_be_shouted(word: str) -> bool:
 
 
 def _without_markup(text: str) -> str:
-    return " ".join(PLACEHOLDER.sub(" ", EMPHASIS.sub(r"\2", without_html(text))).split())
+    if MAY_BE_MARKUP.search(text):
+        text = PLACEHOLDER.sub(" ", EMPHASIS.sub(r"\2", without_html(text)))
+    return " ".join(text.split())
 
 
 def _without_title_case(name: str) -> str:
@@ -124,4 +132,4 @@ def _is_capitalised(word: str) -> bool:
 
 def _sentence(text: str) -> str:
     text = text.rstrip(" .:*")
-    return text[:1].upper() + text[1:] if re.match(r"[a-zà-ÿ]{2,}\b(?!/)", text) else text  # Not pH, or mg/dL.
+    return text[:1].upper() + text[1:] if SMALL_START.match(text) else text

@@ -14,16 +14,17 @@ class Prefixes:
 
     def __init__(self, texts: Iterable[str]) -> None:
         endings = defaultdict(set)
-        for text in texts:
+        for text in (text for text in texts if "-" in text or ":" in text or "?" in text):
             for found in filter(None, [STEM.match(text), INSTRUMENT.match(text)]):
                 endings[found[0]].add(re.sub(r"\W", "", text[found.end() :].casefold())[:40])
         self._shared = {start for start, own in endings.items() if len(own) >= MIN_ITEMS}
 
     def split(self, text: str) -> tuple[str, str]:
         """The instrument, if the text starts with one, and the text less its instrument or stem."""
-        if (found := INSTRUMENT.match(text)) and found[0] in self._shared:
+        if "-" in text and (found := INSTRUMENT.match(text)) and found[0] in self._shared:
             return found[0].rstrip(" -"), text[found.end() :]
         return "", self.without_stem(text)
 
     def without_stem(self, text: str) -> str:
-        return text[found.end() :] if (found := STEM.match(text)) and found[0] in self._shared else text
+        found = (":" in text or "?" in text) and STEM.match(text)
+        return text[found.end() :] if found and found[0] in self._shared else text

@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
 
 from medanno.cache.arrays import DAMAGE, Strings, mapped, save_array
 from medanno.errors import InputError
@@ -31,6 +31,11 @@ _FOLDED = re.compile("|".join(FOLDS))
 
 def folded(text: str) -> str:
     """Lower case, without accents or doubled letters. "Hämoptyse" and "haemoptysis" both start with "hemoptis"."""
+    return " ".join(filter(None, map(_folded_word, text.split())))
+
+
+@lru_cache(2**17)
+def _folded_word(text: str) -> str:
     text = unicodedata.normalize("NFKD", text.casefold().replace("ä", "e").replace("ö", "e"))
     text = " ".join(re.findall(r"[^\W_]+", re.sub("[\u0300-\u036f]", "", text)))
     return re.sub(r"([a-z])\1+", r"\1", _FOLDED.sub(lambda found: FOLDS[found[0]], text))
@@ -49,12 +54,14 @@ class SpellingIndex:
             # Each block goes to disk at once: a whole UMLS has gigabytes of them. Weights must wait for the idf.
             remaining, lists = iter(texts), []
             for own in paths:
-                grams = _grams(list(islice(remaining, BLOCK))).tocsc()
-                lists.append((_stored(own[0], grams.indptr), _stored(own[1], grams.indices.astype(np.int32))))
+                grams, rows = _grams(list(islice(remaining, BLOCK)))
+                starts = grams.searchsorted(np.arange(2**BITS + 1, dtype=np.int32)).astype(np.int32)
+                lists.append((_stored(own[0], starts), _stored(own[1], rows)))
             uses = sum(np.diff(starts).astype(np.int64) for starts, _ in lists)
             self.idf = (np.log((1 + self.size) / (1 + uses)) + 1).astype(np.float32)
             self.blocks = [
-                (*pair, _stored(own[2], self._weights(*pair))) for pair, own in zip(lists, paths, strict=True)
+                (starts, rows, _stored(own[2], _unit_weights(np.repeat(self.idf, np.diff(starts)), rows)))
+                for (starts, rows), own in zip(lists, paths, strict=True)
             ]
             _stored(file("spelling-v1.idf.npy"), self.idf)
 
@@ -67,22 +74,19 @@ class SpellingIndex:
 
     def cosines(self, text: str) -> np.ndarray:
         """With every text of the index."""
-        query, cosines = self._weighted(_grams([text])), np.zeros(self.size)
+        grams, owners = _grams([text])
+        query, cosines = _unit_weights(self.idf[grams], owners), np.zeros(self.size)
         for number, (starts, rows, weights) in enumerate(self.blocks):
             part = cosines[number * BLOCK : (number + 1) * BLOCK]
-            for gram, weight in zip(query.indices, query.data, strict=True):
+            for gram, weight in zip(grams.tolist(), query, strict=True):
                 own = slice(starts[gram], starts[gram + 1])
                 part[rows[own]] += weight * weights[own]
         return cosines
 
-    def _weights(self, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        grams = csc_array((np.ones(len(rows), np.float32), rows, starts), (BLOCK, 2**BITS))
-        return self._weighted(grams.tocsr()).tocsc().data
 
-    def _weighted(self, grams: csr_array) -> csr_array:
-        grams.data = self.idf[grams.indices]
-        grams.data /= np.repeat(np.sqrt((grams * grams).sum(1)), np.diff(grams.indptr))
-        return grams
+def _unit_weights(idfs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The IDF of each gram, over the length of its row's vector."""
+    return idfs / np.sqrt(np.bincount(rows, idfs**2)).astype(np.float32)[rows]
 
 
 def _stored(path: Path, array: np.ndarray) -> np.ndarray:
@@ -94,17 +98,18 @@ def _stored(path: Path, array: np.ndarray) -> np.ndarray:
     return mapped(path)
 
 
-def _grams(texts: Sequence[str]) -> csr_array:
-    """(texts, hashed grams). scikit-learn's vectorisers take ten times as long, which matters for a million names."""
+def _grams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each distinct pair of a hashed gram and its text's row, sorted. scikit-learn takes ten times as long."""
     padded = [f" {folded(text)} " for text in texts]
     letters = np.frombuffer("".join(padded).encode("utf-32-le", "replace"), np.uint32).astype(np.uint64)
-    owners = np.repeat(np.arange(len(texts), dtype=np.int32), list(map(len, padded)))
-    rows, columns, hashes = [], [], letters
+    owners = np.repeat(np.arange(len(texts), dtype=np.uint64), list(map(len, padded)))
+    found, hashes = [], letters
     for length in (2, 3, 4):
         hashes = hashes[:-1] * np.uint64(0x9E3779B97F4A7C15) + letters[length - 1 :]
         if length > 2:
             is_whole = owners[: len(hashes)] == owners[length - 1 :]
-            rows.append(owners[: len(hashes)][is_whole])
-            columns.append((hashes[is_whole] * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - BITS)).astype(np.int32))
-    places = np.concatenate(rows), np.concatenate(columns)
-    return csr_array((np.ones(len(places[0]), np.float32), places), (len(texts), 2**BITS))
+            grams = hashes * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - BITS)
+            found.append((grams << np.uint64(32) | owners[: len(hashes)])[is_whole])
+    pairs = np.sort(np.concatenate(found))
+    pairs = np.concatenate([pairs[:1], pairs[1:][pairs[1:] != pairs[:-1]]])
+    return (pairs >> np.uint64(32)).astype(np.int32), pairs.astype(np.int32)

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
+from statistics import fmean
 
 import numpy as np
 
@@ -53,6 +54,7 @@ class Vocabulary:
     def __init__(self, words: Mapping[str, Mapping[str, int]], names: int) -> None:
         self._words, self._names = words, names
         self._counts = Counter({own: sum(counts.values()) for own, counts in words.items()})
+        self._idf = lru_cache(2**16)(self._summed_idf)
 
     def __contains__(self, word: str) -> bool:
         return word in self._words.get(stem(word), ())
@@ -93,15 +95,20 @@ class Vocabulary:
         for own, credit in (pair for senses in asked for pair in senses):
             credits |= {one: max(credit, credits.get(one, 0)) for one in own}
 
+        credited = frozenset(credits)
+
         @cache
         def found(shared: frozenset[str]) -> tuple[float, float]:
-            each = [max(c * self._idf(own & shared) / self._idf(own) for own, c in senses if own) for senses in asked]
-            explained = math.fsum(credits[one] * self._idf([one]) for one in shared)
-            return float(np.average(each, weights=sizes)) if asked else 0.0, explained
+            each = [
+                max((c * self._idf(both) / self._idf(own) for own, c in senses if (both := own & shared)), default=0)
+                for senses in asked
+            ]
+            explained = math.fsum(credits[one] * self._idf(frozenset([one])) for one in shared)
+            return fmean(each, sizes) if asked else 0.0, explained
 
-        rows = [(*found(own.intersection(credits)), self._idf(own) or 1) for own in map(stems, names)]
+        rows = [(*found(own & credited), self._idf(own) or 1) for own in map(stems, names)]
         share, explained, size = np.reshape(rows, (-1, 3)).T
         return np.array([share, explained / size])
 
-    def _idf(self, some: Iterable[str]) -> float:
+    def _summed_idf(self, some: frozenset[str]) -> float:
         return math.fsum(math.log1p(self._names / (self._counts[one] + 1)) + 1 for one in some)

@@ -11,6 +11,7 @@ from medanno.errors import InputError
 from medanno.formats import limits
 
 QUOTED = r'"(?:[^"]|"")*+"'
+FENCE = re.compile(r"```\w*")
 csv.field_size_limit(limits.MAX_LINE_LENGTH)
 
 
@@ -43,12 +44,12 @@ def block_rows(blocks: Iterable[Block], delimiter: str, is_quoted: bool, path: P
             yield from _quoted_rows(block, delimiter, path)
         else:
             lines = enumerate(block.text.split("\n"), start=block.line)
-            yield from (Row(number, [cell.strip() for cell in line.split(delimiter)]) for number, line in lines)
+            yield from (Row(number, list(map(str.strip, line.split(delimiter)))) for number, line in lines)
 
 
 def is_filled(row: Row) -> bool:
     """Neither empty, nor the fence of a table that was pasted from a page."""
-    return any(row.cells) and not re.fullmatch(r"```\w*", "".join(row.cells))
+    return bool(text := "".join(row.cells)) and not FENCE.fullmatch(text)
 
 
 def uses_quotes(blocks: Iterable[Block], delimiter: str, path: Path) -> bool:
@@ -78,7 +79,7 @@ def _quoted_rows(block: Block, delimiter: str, path: Path) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            yield Row(line, [cell.strip() for cell in cells])
+            yield Row(line, list(map(str.strip, cells)))
             line = block.line + reader.line_num
     except csv.Error as error:
         raise InputError(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,6 +103,7 @@ class Scan:
         return sources, languages, sum(count for key, count in self.seen.items() if key[2])
 
 
+@cache
 def is_from(source: str, wanted: str) -> bool:
     source, wanted = (f"{name.strip().upper()}:".replace("LOINC:", "LNC:") for name in (source, wanted))
     return source.startswith(wanted)

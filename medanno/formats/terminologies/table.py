@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from medanno.errors import InputError
@@ -64,13 +65,16 @@ def _with_headings(table: Table) -> Table:
 
 def _names_in(table: Table, scan: Scan) -> Iterator[Name]:
     scan.counts["rows"] += len(table.rows)
+    width = len(table.headings)
+    cells_of = itemgetter(*(table.positions.get(column, -1) for column in TABLE_COLUMNS))
+    padding = [""] * (width + 1)  # For a short row, and at its end for the columns that the table lacks.
     for row in table.rows:
-        written, name, source, code, group, language, synonyms = [table.cell(row, column) for column in TABLE_COLUMNS]
+        written, name, source, code, group, language, synonyms = cells_of(row.cells + padding)
         if not written or not name:
             raise InputError(
                 f"{table.place(row)}: the row has no {'name' if written else 'id'}. Give it one, or remove it."
             )
-        if any(row.cells[len(table.headings) :]):
+        if any(row.cells[width:]):
             raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
         language = "" if language == "NA" else language  # R writes NA for an empty cell.
         if language and scan.languages and not is_language(language_tag(language)):
