@@ -90,7 +90,7 @@ class FormReader:
 
     def __init__(self, wordings: Wordings, glossary: Sequence[str], finds_structure: bool) -> None:
         self.wordings, self.glossary, self.finds_structure = wordings, glossary, finds_structure
-        self._word_for_word = cache(self._load)
+        self._word_for_word, self._query = cache(self._load), cache(self._new_query)
 
     def read(self, questions: Sequence[Question], rewrites: Sequence[Rewrite | None] = ()) -> list[Reading]:
         """The questions of one form in one language, perhaps with what a translator has made of each."""
@@ -136,7 +136,7 @@ class FormReader:
         entries = [own for own in queries if len(own.words) == 1 and self._word_for_word(language).is_entry(own.text)]
         return [replace(own, text=own.english) for own in entries]
 
-    def _query(self, text: str, language: str, handicap: float = 0.0) -> Query:
+    def _new_query(self, text: str, language: str, handicap: float = 0.0) -> Query:
         if NONE in self.glossary and not self.finds_structure:
             return Query(text, text)
         english = as_text(words := self._word_for_word(language).read(text))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -97,13 +97,17 @@ def question_shortlists(
     def stacked(some: Sequence[Query]) -> list[Tensor]:
         return [torch.from_numpy(np.array([own[query] for query in some])).to(device) for own in vectors]
 
-    queries = [query for reading in readings for query in reading.queries]
-    sections = [reading.section for reading in readings for _ in reading.queries]
-    each = [own for own, reading in zip(weights, readings, strict=True) for _ in reading.queries]
+    searches = [
+        [(query, reading.section, own and tuple(own)) for query in reading.queries]
+        for reading, own in zip(readings, weights, strict=True)
+    ]
+    distinct = dict.fromkeys(chain.from_iterable(searches))  # Forms repeat their options and follow-up questions.
+    queries, sections, each = zip(*distinct, strict=True)
     cues = cues._replace(queries=queries, sections=sections, section_vectors=stacked(sections), own_weights=each)
-    found = iter(shortlists(stacked(queries), indexes, wordings, fewest, cues=cues))
+    found = dict(zip(distinct, shortlists(stacked(queries), indexes, wordings, fewest, cues=cues), strict=True))
     return [
-        Shortlist.best_of(list(islice(found, len(own.queries)))).qualified(own.qualifier, wordings) for own in readings
+        Shortlist.best_of([found[search] for search in own]).qualified(reading.qualifier, wordings)
+        for own, reading in zip(searches, readings, strict=True)
     ]
 
 
