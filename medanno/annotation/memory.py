@@ -1,7 +1,7 @@
 """Earlier decisions as names of their concepts: for questions with the same wording, and for near variants."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -30,18 +30,20 @@ Answer = tuple[str, ...]
 """The concepts of one decision."""
 NEIGHBOURS = 30
 CONTEXT_MARGIN, SAME_SPELLING = 0.1, 0.999
-SPELLING = 0.35  # Its weight beside the cosine, in choosing the neighbours.
+SPELLING = 0.35  # Its weight beside the cosine, in the neighbours' likeness.
+SHARPNESS, RIDGE = 2.0, 0.3
 WEIGHTS = {
-    "bias": -11.83,
-    "cosine": 9.08,
-    "spelling": 3.53,
-    "centre": 4.69,
-    "decisions": 0.51,
-    "confidence": 4.16,
-    "best_confidence": -3.31,
-    "best_spelling": -2.08,
+    "bias": -8.33,
+    "cosine": 2.16,
+    "spelling": 2.04,
+    "centre": 4.34,
+    "regression": 7.1,
+    "decisions": 0.3,
+    "confidence": 2.47,
+    "best_confidence": -3.38,
+    "best_spelling": -0.47,
 }
-"""Of `ConfidenceMemory.features`, by `benchmarks/known_decisions.py fit`."""
+"""Of `ConfidenceMemory.features`, by the method of `benchmarks/variant_weights.py`."""
 
 
 class Variant(NamedTuple):
@@ -172,13 +174,16 @@ class ConfidenceMemory(Memory):
         for row, own in enumerate(self.by_row):
             for precedent in own:
                 rows[answer_of(precedent)].add(row)
-        names = {answer: precedents.named(answer[0]).name or answer[0] for answer in rows}
-        vectors = encoded.by_text(names.values(), embed)
+        names = [precedents.named(answer[0]).name or answer[0] for answer in rows]
+        # The answers' names follow the decided wordings.
+        self.name_rows = {answer: row for row, answer in enumerate(rows, len(self.texts))}
+        named = encoded.by_text(names, embed)
+        self.vectors = np.array([*encoded.vectors, *(named[name] for name in names)])
         self.centres = {
-            key: _unit(vectors[names[key]] + encoded.vectors[sorted(own)].sum(0)) for key, own in rows.items()
+            answer: _unit(self.vectors[[*sorted(own), self.name_rows[answer]]].sum(0)) for answer, own in rows.items()
         }
-        self.grams = _gram_vectorizer()
-        self.spellings = self.grams.fit_transform(self.texts or [""])
+        self.grams = _gram_vectorizer().fit(self.texts or [""])
+        self.spellings = self.grams.transform([*self.texts, *names] or [""])
 
     def meet(self, questions: Sequence[Question], embed: Embed) -> None:
         super().meet(questions, embed)
@@ -189,8 +194,9 @@ class ConfidenceMemory(Memory):
         query, scores = self.encoded.queries[question.text], _scores_of(prediction)
         best = [*prediction.by_size[1], Annotation("")][0]
         grams = self.grams.transform([question.text, best.name])
-        cosines, spellings = _cosines(self.encoded.vectors, query), (self.spellings @ grams[0].T).toarray()[:, 0]
-        found = self.variants(question, _best_rows(cosines + SPELLING * spellings))
+        cosines, spellings = _cosines(self.vectors, query), (self.spellings @ grams[0].T).toarray()[:, 0]
+        likeness = cosines + SPELLING * spellings
+        found = self.variants(question, _best_rows(likeness[: len(self.texts)]))
         of_system = [best.score or 0, (grams[0] @ grams[1].T).sum()]
         rows = [
             [
@@ -198,13 +204,25 @@ class ConfidenceMemory(Memory):
                 max(cosines[variant.row] for variant in own),
                 max(spellings[variant.row] for variant in own),
                 _cosines(self.centres[answer], query),
+                regressed,
                 np.log(len(own)),
                 max(scores.get(id_, 0) for id_ in answer),
                 *of_system,
             ]
-            for answer, own in found.items()
+            for (answer, own), regressed in zip(found.items(), self._regressed(found, likeness), strict=True)
         ]
         return {answer: own[0].precedent for answer, own in found.items()}, np.array(rows).reshape(-1, len(WEIGHTS))
+
+    def _regressed(self, found: Mapping[Answer, Sequence[Variant]], likeness: np.ndarray) -> np.ndarray:
+        """Each answer's score by kernel ridge regression on the answers' wordings and names."""
+        votes = [Counter([self.name_rows[answer], *(variant.row for variant in own)]) for answer, own in found.items()]
+        if not (rows := sorted(set().union(*votes))):
+            return np.zeros(0)
+        targets = np.array([[own[row] for own in votes] for row in rows])
+        vectors, spellings = self.vectors[rows].astype(np.float64), self.spellings[rows]
+        among = vectors @ vectors.T + SPELLING * (spellings @ spellings.T).toarray()
+        kernel, own = (np.exp(SHARPNESS * (held / (1 + SPELLING) - 1)) for held in (among, likeness[rows]))
+        return np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), own) @ (targets / targets.sum(1, keepdims=True))
 
     def with_variants(self, question: Question, prediction: FormPrediction) -> FormPrediction:
         answers, features = self.features(question, prediction)

@@ -126,9 +126,7 @@ class ContextualAnnotator(Annotator):
         return self.calibrate or (has_settings and set(as_list(self.pooling)) == {"default"})
 
     def create_memory(self, precedents: Precedents, embed: Embed) -> Memory:
-        """It compares questions as they are worded, so an encoder counts by how much it reads those."""
-        weights = np.multiply(self._weights or 1, [1 - encoder.english_share for encoder in self.encoders]).tolist()
-        return ConfidenceMemory(precedents, self.top_k, self.threshold, embed, weights if any(weights) else None)
+        return ConfidenceMemory(precedents, self.top_k, self.threshold, embed, self._weights)
 
     def tuned_hparams(self) -> dict[str, Any]:
         return {"confidence_weights": self.fitted_weights} if self.calibrate else {}
