@@ -14,7 +14,7 @@ from scipy.special import softmax
 from medanno.annotation.cleanup import clean_question
 from medanno.annotation.shortlist import Weights
 from medanno.annotation.spelling import folded
-from medanno.annotation.structure import qualifier_of
+from medanno.annotation.structure import qualifier_of, qualifier_of_name
 from medanno.errors import some_of
 from medanno.formats.forms import Question
 from medanno.formats.forms.coded import Annotation
@@ -263,9 +263,11 @@ class _Encoded:
         triples = [(own.decision.text, own.context, precedents.named(answer_of(own)[0]).name) for own in bound]
         vectors = self.by_text([*texts, *(text for triple in triples for text in triple)], embed)
         self.vectors = np.array([vectors[text] for text in texts])
-        # A decision holds in any section if its wording is clearly nearer to the concept than its section is.
+        # A decision holds in any section if its wording is clearly nearer to the concept than its section is,
+        # and the concept has no relative or negation that only the section can have given.
         for own, (wording, context, name) in zip(bound, triples, strict=True):
-            own.needs_context = bool((vectors[wording] - vectors[context]) @ vectors[name] < CONTEXT_MARGIN)
+            is_nearer = (vectors[wording] - vectors[context]) @ vectors[name] >= CONTEXT_MARGIN
+            own.needs_context = not is_nearer or qualifier_of_name(name) not in qualifier_of(wording)
 
     def meet(self, questions: Sequence[Question], embed: Embed) -> None:
         self.queries = self.by_text((question.text for question in questions), embed)

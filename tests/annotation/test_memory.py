@@ -114,6 +114,7 @@ def test_with_encoders_a_decision_leaves_its_section_only_if_its_wording_carries
         ("Present?", "Husten", "Cough"),
         ("Thrombocytes", "Blood", "Platelet count"),
         ("HER2+", "", "Positive"),
+        ("Nachtfieber", "Mother", "Maternal Nachtfieber"),
         ("Fieberschub", "", "Fieber"),
     ]
     decisions = [
@@ -125,6 +126,7 @@ def test_with_encoders_a_decision_leaves_its_section_only_if_its_wording_carries
         "Present?": [],
         "Thrombocytes": ["Platelet count"],
         "HER2-": [],
+        "Nachtfieber": ["Fieber"],  # A variant of another decision. The mother's does not hold here.
         "Fieberschübe": ["Fieber"],
         "Kein Fieberschub": [],
     }
