@@ -43,6 +43,10 @@ class Needs(NamedTuple):
     tunes: bool = False
     trains: bool = False
 
+    @classmethod
+    def of(cls, system: Any, tunes: bool) -> Self:
+        return cls(system.task, system.needs_other_labels, tunes, system.trains)
+
 
 class Batching(NamedTuple):
     """How a system wants a loader's samples batched. `items` take their place, such as blocks of their text.
@@ -100,7 +104,7 @@ class Data(LightningDataModule):
     def connect_command(self, system: Any) -> Self:
         """For a command, which reads each file once however many Trainers it runs."""
         self.keeps_samples = True
-        self.connect(Needs(system.task, system.needs_other_labels, system.tunes and not system.is_built, system.trains))
+        self.connect(Needs.of(system, system.tunes and not system.is_built))
         return self
 
     def disconnect(self) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from medanno.annotation.prefixes import Prefixes
@@ -82,7 +83,7 @@ def without_loinc_axes(name: str) -> str:
 
 def normal_case(text: str, acronyms: Collection[str] = ()) -> str:
     """Short words in capitals are taken for acronyms, unless the text has a long one too: then it uses emphasis."""
-    shouted = {word for word in WORD.findall(text) if _may_be_shouted(word) and word not in acronyms}
+    shouted = {word for word in filter(_may_be_shouted, WORD.findall(text)) if word not in acronyms}
     if all(len(word) < MIN_SHOUT_LETTERS for word in shouted):
         return text
     return WORD.sub(lambda word: word[0].lower() if word[0] in shouted else word[0], text)
@@ -109,6 +110,7 @@ def _without_stem(question: str, prefixes: Prefixes) -> str:
     return question if is_an_addition else _sentence(rest) or question
 
 
+@lru_cache(2**16)
 def _may_be_shouted(word: str) -> bool:
     is_capitals = len(word) > 1 and word.isalpha() and word.isupper()
     return is_capitals and word not in COMMON_ACRONYMS and not VOWELLESS.fullmatch(word)

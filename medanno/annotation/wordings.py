@@ -6,7 +6,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from medanno.annotation.spelling import SpellingIndex
 from medanno.annotation.vocabulary import Vocabulary, words_by_stem
 from medanno.cache.arrays import DAMAGE, Strings, mapped, mapped_offsets, save_array
 from medanno.cache.memos import memoised
-from medanno.cache.spools import sorted_on_disk, string_spool
+from medanno.cache.spools import distinct_columns, string_spool
 from medanno.cache.terminologies import Terminology
 from medanno.errors import require
 from medanno.formats.terminologies.names import Name, is_from
@@ -137,17 +136,17 @@ def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bo
     memberships = array("q")  # A concept and its group, in turn.
 
     def cleaned() -> Iterator[tuple[str, int, int]]:
-        for row, name in terminology.all_names():
-            instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name.name) if drops_tags else name.name)
-            if is_from(name.source, "LOINC"):
+        for row, (concept_id, name, source, _, own_group) in terminology.all_names():
+            instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name) if drops_tags and name.endswith(")") else name)
+            if is_from(source, "LOINC"):
                 instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
                 text = without_loinc_axes(text) or text
-            concept = numbers[name.concept_id]
-            for group in filter(None, [name.group, instrument]):
+            concept = numbers[concept_id]
+            for group in filter(None, [own_group, instrument]):
                 memberships.extend((concept, groups.setdefault(group, len(groups))))
             yield clean_name(text, acronyms), concept, row
 
-    _write_wordings(sorted_on_disk(cleaned(), itemgetter(0, 1), terminology.folder), file)
+    _write_wordings(cleaned(), file)
     Strings.write(file("concept_ids"), numbers)
     Strings.write(file("acronyms"), sorted(acronyms))
     members, their_groups = np.unique(np.reshape(memberships, (-1, 2)), axis=0).T
@@ -156,14 +155,13 @@ def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bo
 
 
 def _write_wordings(entries: Iterable[tuple[Any, ...]], file: Callable[[str], Path]) -> None:
-    """`entries` are sorted triples of a wording, its concept and its name's row. A concept keeps its first row."""
-    concepts, rows, starts = array("q"), array("q"), array("q", [0])
-    with string_spool(file("texts"), file("texts").parent) as texts:
-        for text, own in groupby(entries, itemgetter(0)):
-            texts.append(text)
-            for concept, same in groupby(own, itemgetter(1)):
-                concepts.append(concept)
-                rows.append(next(same)[2])
-            starts.append(len(concepts))
+    """`entries` are triples of a wording, its concept and its name's row. A concept keeps its first row."""
+    concepts, rows, starts, folder = array("q"), array("q"), array("q"), file("texts").parent
+    with string_spool(file("texts"), folder) as texts:
+        for own_texts, own_concepts, own_rows in distinct_columns(entries, itemgetter(0, 1), folder):
+            starts.extend(texts.extend_distinct(own_texts, len(concepts)))
+            concepts.extend(own_concepts)
+            rows.extend(own_rows)
+    starts.append(len(concepts))
     _Runs.write(file("concepts"), concepts, starts)
     _Runs.write(file("name_rows"), rows, starts)

@@ -6,7 +6,7 @@ Each is a NumPy file with the CRC-32 of its data at the end, where NumPy's own r
 import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
 
@@ -36,10 +36,12 @@ class Strings:
         return self._bytes[self._starts[row] : self._starts[row + 1]].tobytes().decode()
 
     def __iter__(self) -> Iterator[str]:
-        for row in range(0, len(self), DECODED_TEXTS):
-            starts = self._starts[row : row + DECODED_TEXTS + 1]
-            content = self._bytes[starts[0] : starts[-1]].tobytes()
-            yield from (content[start:end].decode() for start, end in pairwise((starts - starts[0]).tolist()))
+        return chain.from_iterable(map(self._block, range(0, len(self), DECODED_TEXTS)))
+
+    def _block(self, row: int) -> Iterator[str]:
+        starts = self._starts[row : row + DECODED_TEXTS + 1]
+        content, offsets = self._bytes[starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
+        return map(bytes.decode, map(content.__getitem__, map(slice, offsets, offsets[1:])))
 
     @staticmethod
     def write(path: Path, texts: Iterable[str]) -> None:

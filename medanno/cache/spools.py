@@ -3,9 +3,10 @@
 import heapq
 import marshal
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import compress, count, groupby, islice
+from operator import itemgetter, ne
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -31,17 +32,32 @@ def sorted_on_disk(rows: Iterable[Row], key: Callable[[Row], Any], folder: Path)
         yield from heapq.merge(*runs, run, key=key)
 
 
+def distinct_columns(rows: Iterable[Row], key: Callable[[Row], Any], folder: Path) -> Iterator[Iterator[Row]]:
+    """The columns of the first row with each key, sorted, block by block."""
+    firsts = map(next, map(itemgetter(1), groupby(sorted_on_disk(rows, key, folder), key)))
+    while block := list(islice(firsts, BLOCK_ROWS)):
+        yield zip(*block, strict=True)
+
+
 class StringSpool:
     """A list of texts that only grows, and keeps only their lengths in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.sizes = file, array("I", [0])
+        self._last: str | None = None
 
     def __len__(self) -> int:
         return len(self.sizes) - 1
 
-    def append(self, text: str) -> None:
-        self.sizes.append(self.file.write(text.encode()))
+    def extend(self, texts: Iterable[str]) -> None:
+        self.sizes.extend(map(len, encoded := list(map(str.encode, texts))))
+        self.file.write(b"".join(encoded))
+
+    def extend_distinct(self, texts: Sequence[str], start: int) -> Iterator[int]:
+        """Adds the texts that differ from the one before, and returns their positions, counted from `start`."""
+        is_new, self._last = list(map(ne, texts, (self._last, *texts))), texts[-1]
+        self.extend(compress(texts, is_new))
+        return compress(count(start), is_new)
 
 
 @contextmanager

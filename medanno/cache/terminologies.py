@@ -10,7 +10,7 @@ import os
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from itertools import groupby, islice, starmap, zip_longest
+from itertools import chain, count, repeat, starmap, zip_longest
 from operator import eq, itemgetter
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ import numpy as np
 from medanno.cache.arrays import DAMAGE, Strings, mapped_offsets, save_array, stored_checksum
 from medanno.cache.folder import cache_root
 from medanno.cache.memos import file_signature, memoised
-from medanno.cache.spools import sorted_on_disk, string_spool
+from medanno.cache.spools import distinct_columns, string_spool
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
 from medanno.formats.digests import content_digest
@@ -76,10 +76,9 @@ class Terminology:
 
     def all_names(self) -> Iterator[tuple[int, Name]]:
         """Each name with its row, much faster than `names` row by row."""
-        entries = zip(*self._fields.values(), strict=True)
-        for row, (text, size) in enumerate(zip(self.texts, np.diff(self._first_entries).tolist(), strict=True)):
-            for concept_id, *rest in islice(entries, size):
-                yield row, Name(concept_id, text, *rest)
+        sizes, (ids, *details) = np.diff(self._first_entries).tolist(), self._fields.values()
+        rows, texts = (chain.from_iterable(map(repeat, held, sizes)) for held in (count(), self.texts))
+        return zip(rows, map(Name, ids, texts, *details), strict=True)
 
     def concept_ids(self) -> set[str]:
         return set(self._fields["concept_id"])
@@ -132,17 +131,14 @@ def as_terminology_setting(terminology: Any) -> Any:
 
 def write_store(folder: Path, names: Iterable[Name]) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
-    first_entries, last = array("q"), "\0"
+    first_entries = array("q")
     with ExitStack() as stack:
         spools = (string_spool(folder / part, folder.parent) for part in ("texts", *ENTRY_FIELDS))
         texts, *fields = map(stack.enter_context, spools)
-        for id_, text, *details in _entries(names, folder.parent):
-            if text != last:
-                first_entries.append(len(fields[0]))
-                texts.append(text)
-            for field, value in zip(fields, (id_, *details), strict=True):
-                field.append(value)
-            last = text
+        for ids, own_texts, *details in _entry_columns(names, folder.parent):
+            first_entries.extend(texts.extend_distinct(own_texts, len(fields[0])))
+            for field, values in zip(fields, (ids, *details), strict=True):
+                field.extend(values)
         first_entries.append(len(fields[0]))
     save_array(folder / "first_entries.npy", np.frombuffer(first_entries, np.int64))
 
@@ -159,17 +155,17 @@ def _folder_name(key: object) -> str:
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
 
 
-def _entries(names: Iterable[Name], scratch: Path) -> Iterator[tuple[str, ...]]:
+def _entry_columns(names: Iterable[Name], scratch: Path) -> Iterator[Iterator[tuple[str, ...]]]:
     """In a store's order, with the first of each text and id."""
-    order = itemgetter(1, 0)
-    return (next(same) for _, same in groupby(sorted_on_disk(map(tuple, names), order, scratch), order))
+    return distinct_columns(map(tuple, names), itemgetter(1, 0), scratch)
 
 
 def _take_over(earlier: Path, folder: Path, names: Iterable[Name]) -> bool:
     """Links the arrays and indexes of a store that earlier readers made, if it has exactly these names."""
     try:
         held = (name for _, name in Terminology(earlier).all_names())
-        if not all(starmap(eq, zip_longest(held, _entries(names, folder.parent)))):
+        new = chain.from_iterable(starmap(zip, _entry_columns(names, folder.parent)))
+        if not all(starmap(eq, zip_longest(held, new))):
             return False
         folder.mkdir(exist_ok=True)
         for path in earlier.glob("*.npy"):

@@ -154,7 +154,7 @@ class DataSource(Source):
         self._checked: dict[str, Any] = {}  # The evaluated samples, with their digests.
 
     def fitting_splits(self, part: Any, tunes: bool) -> list[Split[Any]]:
-        self.data.connect(Needs(part.task, part.needs_other_labels, tunes, part.trains))
+        self.data.connect(Needs.of(part, tunes))
         self.data.load(FITTING_SPLITS, bool(part.all_encoders()))
         require_valid_split(part, self.data)
         if part.is_training and part.encoders and getattr(self.data, "train_transform", None):
@@ -202,7 +202,7 @@ class DataSource(Source):
         """Lightning asks for the loader before the start hook, so its `collate_fn` looks the inputs up later."""
         system = self.system
         tunes = system.tunes and (stage == "validate" or not system.is_built)
-        self.data.connect(Needs(system.task, system.needs_other_labels, tunes, system.trains))
+        self.data.connect(Needs.of(system, tunes))
         self.data.reuses_transform = any(part.has_own_transform for part in system.walk())
         self.data.batching[stage] = Batching(
             None if getattr(self.data, "evaluation_transform", None) else self._collate

@@ -1,6 +1,6 @@
 """AUROC and average precision, with 95% intervals by case.
 
-The values are scikit-learn's, which has no intervals. Those come from each case's influence on the value: DeLong's
+The values equal scikit-learn's, which has no intervals. Those come from each case's influence on the value: DeLong's
 method, as Obuchowski (1997) extends it to cases with several images. A bootstrap would be too slow for large
 vocabularies.
 """

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from medanno.errors import InputError, some_of
 from medanno.formats.images.label_table import HEADINGS, LabelColumns, column, heading_words
 from medanno.formats.tables.table import Table, plain_heading
-from medanno.progress import note, warn_once
+from medanno.progress import note_once, warn_once
 
 BLANKS = ("", "nan", "na")
 MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "-1": -1, "-1.0": -1} | dict.fromkeys(BLANKS, 0)
@@ -39,8 +39,6 @@ COVARIATE_ALONE = re.compile(
 )
 """The same, if the heading has no other words: Lateral is no finding, but Lateral meniscus tear is."""
 REMEDY = "Name the columns of concepts with --data.label_column"
-
-note_once = cache(note)
 
 
 class RowLabels(NamedTuple):

@@ -84,7 +84,8 @@ def _names_in(table: Table, scan: Scan) -> Iterator[Name]:
             )
         id_ = restored_id(written, table, row)
         code = id_ if code in ("", written) else code
-        for text in _listed(name):
+        is_one = type(name) is str and "|" not in name and name[0] != "["  # As in most of a large table's rows.
+        for text in [" ".join(name.split())] if is_one else _listed(name):
             if scan.keeps(source, language):
                 yield Name(id_, text, source, code, group)
         for text in _listed(synonyms, "|;\n") if synonyms not in EMPTY_CELLS else ():
