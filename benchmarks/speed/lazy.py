@@ -16,15 +16,20 @@ from medanno.formats.tables.table import write_table
 QUESTIONS, SAMPLE = 70, 1000
 
 
-def first_form(setting: Setting) -> None:
-    """Each name joins the halves of two given ones. The peer encodes a sample, whose time is multiplied."""
-    root, draw, count = setting.scratch / "lazy", random.Random(0), setting.size(1_000_000)
-    real = [name.split() for name in names_of(setting, 40_000)]
+def write_names_and_form(setting: Setting, root: Path, count: int, questions: int) -> list[str]:
+    """Each name joins the halves of two given ones. Returns some of the names."""
+    draw, real = random.Random(0), [name.split() for name in names_of(setting, 40_000)]
     pairs = (draw.sample(real, 2) for _ in range(count))
     names = [" ".join([*first[: (len(first) + 1) // 2], *second[len(second) // 2 :]]) for first, second in pairs]
     write_table(root / "terminology.csv", ["concept_id", "name"], enumerate(names))
-    (root / "form.txt").write_text("".join(f"{' '.join(words)}\n" for words in draw.sample(real, QUESTIONS)))
-    sample = names[:SAMPLE]
+    (root / "form.txt").write_text("".join(f"{' '.join(words)}\n" for words in draw.sample(real, questions)))
+    return names[:SAMPLE]
+
+
+def first_form(setting: Setting) -> None:
+    """The peer encodes a sample, whose time is multiplied."""
+    root, count = setting.scratch / "lazy", setting.size(1_000_000)
+    sample = write_names_and_form(setting, root, count, QUESTIONS)
 
     def ours() -> int:
         flags = f"--config forms/best --data.lazy true --data.terminology {root}/terminology.csv"

@@ -34,6 +34,7 @@ class Setting:
     scratch: Path
     terminology: Path | None
     images: Path | None
+    release: Path | None
     peak: float = 0.0
 
     def size(self, count: int) -> int:
