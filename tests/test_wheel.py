@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import ROOT, metrics_in, python
+from tests.support import ROOT, metrics_in, python, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +16,7 @@ def installed_files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in (folder / "medanno").rglob("*") if path.is_file()}
 
 
-def test_a_wheel_and_a_git_install_run_the_demo_outside_the_checkout(tmp_path):
+def test_a_wheel_and_a_git_install_run_the_demo_outside_the_checkout(sentence_model, tmp_path):
     source, installed, work = tmp_path / "source", tmp_path / "installed", tmp_path / "work"
     shutil.copytree(
         ROOT,
@@ -45,3 +45,10 @@ def test_a_wheel_and_a_git_install_run_the_demo_outside_the_checkout(tmp_path):
     assert metrics_in(work / "medanno-demo/captions")["rouge1"] > 0.9
     assert metrics_in(work / "medanno-demo/forms")["recall"] > 0.5
     assert metrics["f1"] > 0.8 > 0.5 > metrics["baseline_f1"]
+
+    (work / "terms.csv").write_text("concept_id,name\nX:1,Hypertension\nX:2,Blood pressure\nX:3,Thrombosis\n")
+    (work / "form.txt").write_text("Bluthochdruck\n")
+    line = f"predict --config forms/fast --model.encoder {sentence_model} --model.glossary [] --model.top_k 1"
+    line += " --data.terminology terms.csv --data.language de form.txt --out run.csv"
+    python("-S", "-m", "medanno", *line.split(), cwd=work, PYTHONPATH=path, HF_HUB_OFFLINE=1)
+    assert [row["name"] for row in rows_of(work / "run.csv")] == ["Hypertension"]
