@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from medanno.errors import InputError, require
-from medanno.formats.languages import base_language
+from medanno.formats.languages import base_language, is_language, language_tag
 from medanno.formats.tables.table import read_table
 
 BUILT_IN = Path(__file__).with_name("clinical_german.txt")
@@ -63,9 +63,12 @@ def table_entries(paths: Iterable[Path], language: str) -> Entries:
 
 def _rows(path: Path) -> Iterator[tuple[str, ...]]:
     table = read_table(path, COLUMNS, required=["text", "translation"])
+    require(bool(table.rows), f"{path}: has a header, but no rows. Check that it was saved whole.")
     for row in table.rows:
         if any(row.cells[len(table.headings) :]):
             raise InputError(f"{table.place(row)}: more cells than headings. Quote cells that hold the delimiter.")
         cells = tuple(unicodedata.normalize("NFC", " ".join(table.cell(row, column).split())) for column in COLUMNS)
         require(all(cells[:2]), f"{table.place(row)}: a glossary's row needs a text and its translation.")
+        is_known = not cells[2] or is_language(language_tag(cells[2]))
+        require(is_known, f"{table.place(row)}: {cells[2]!r} is no language. Write one such as de, or leave it empty.")
         yield cells

@@ -7,11 +7,12 @@ from medanno.annotation.reading import FormReader, Query, query_vectors
 from medanno.annotation.structure import Qualifier
 from medanno.annotation.word_for_word import WordForWord, as_text
 from medanno.annotation.wordings import Wordings
+from medanno.errors import InputError
 from medanno.formats.forms import Question
 from medanno.formats.terminologies.names import Name
 from medanno.translators import ding
 from medanno.translators.chat import Rewrite
-from medanno.translators.glossary import built_in_entries
+from medanno.translators.glossary import built_in_entries, table_entries
 from tests.annotation.test_cleanup import stored
 
 NAMES = "Hypertension|Platelet count|Inguinal hernia|Rib fracture|Estradiol level|Cough|Chest pain|Testicular atrophy"
@@ -79,6 +80,13 @@ def test_the_users_table_wins_in_any_language(wordings, tmp_path):
     assert english(wordings, "Augenhochdruck", [str(path)]) == ["eye HTN"]
     assert english(wordings, "Torr hosta", [str(path)], language="sv") == ["Torr cough"]
     assert english(wordings, "CP", [str(path)], language="en") == ["chest pain"]
+
+
+@pytest.mark.parametrize(("rows", "cause"), [("", "no rows"), ("Fieber,fever,Deutsh\n", "'Deutsh' is no language")])
+def test_a_table_that_would_go_unused_is_refused(tmp_path, rows, cause):
+    (tmp_path / "own.csv").write_text(f"text,translation,language\n{rows}")
+    with pytest.raises(InputError, match=cause):
+        table_entries([tmp_path / "own.csv"], "de")
 
 
 def test_none_switches_all_off_and_english_is_left_alone(wordings):
