@@ -103,10 +103,12 @@ def measure_form(name: str, args: argparse.Namespace, scratch: Path) -> None:
         print(f"{name}, {part}: {shown(ids, gold, ranked, resampling_groups(ids, forms))}", flush=True)
 
 
-def measure_images(args: argparse.Namespace) -> None:
+def measure_images(args: argparse.Namespace, scratch: Path) -> None:
     """An image is asked for one kind of label, and answers with its likeliest of that kind."""
     official = args.folder / "images/vqamed2019-official"
-    tagger = medanno.load("concepts/best", data={"root": args.folder / "images/vqamed2019", **args.data})
+    # All three splits of vqamed2019 come from the official training and validation images.
+    data = {"root": args.folder / "images/vqamed2019", **args.data}
+    tagger = medanno.load(medanno.train("concepts/best", data, scratch / "tagger", final=True))
     for kind in ("plane:", "organ:"):
         gold = {id_: own for id_, own in read_concepts(official / "test_concepts.csv").items() if kind in own[0]}
         ranked = [
@@ -128,7 +130,7 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.rows or [*ROWS, "vqamed2019"]:
         with tempfile.TemporaryDirectory() as scratch:
-            measure_images(args) if name == "vqamed2019" else measure_form(name, args, Path(scratch))
+            measure_images(args, Path(scratch)) if name == "vqamed2019" else measure_form(name, args, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -121,6 +121,8 @@ def users_files(tmp_path_factory, data, encoder):
     shutil.copytree(ROOT / "examples", root / "examples")
     terms = (f"[Term]\nid: HP:000000{n}\nname: {item[2]}\n" for n, item in enumerate(ITEMS))
     (root / "hp.obo").write_text("\n".join(["format-version: 1.2\n", *terms]))
+    retired = "id: HP:0000009\nname: Headache\n\n[Term]\nid: HP:0000000\nis_obsolete: true\nreplaced_by: HP:0000009"
+    (root / "hp-next.obo").write_text((root / "hp.obo").read_text().replace("id: HP:0000000", retired))
     (root / "2019AB/META").mkdir(parents=True)
     for path in ("MRCONSO.RRF", "2019AB/META/MRCONSO.RRF"):
         (root / path).write_text(

@@ -60,5 +60,5 @@ def test_a_step_reads_no_value(cli, recipe, data, encoder, sentence_model, tmp_p
         f"train --config {recipe} --data.root {data} {flags} --data.batch_size 4 --trainer.max_steps 3 --out {tmp_path}/run"
     )
     assert reads.calls > 20
-    allowed = ("transformers/masking_utils.py", "/pytorch_metric_learning/")  # docs/speed.md names both.
+    allowed = ("transformers/masking_utils.py", "/pytorch_metric_learning/")  # docs/running.md names both.
     assert not {place for place in reads.places if not any(part in place for part in allowed)}
