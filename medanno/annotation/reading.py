@@ -14,9 +14,11 @@ from medanno.annotation.structure import (
     PROPERTY,
     SENTENCE,
     Qualifier,
+    heading_of,
     parts_of,
     qualifier_of,
     term_of,
+    with_reading,
     without_units,
 )
 from medanno.annotation.vocabulary import STOP_WORDS, WORD, Senses
@@ -102,9 +104,9 @@ class FormReader:
 
     def _reading(self, question: Question, text: str, rewrite: Rewrite | None, form_language: str) -> Reading:
         language = "en" if rewrite else base_language(question.translated_to) or form_language
-        title = section_title(question.section)
         if not self.finds_structure:
-            return Reading([self._query(text, language)], self._query(title, form_language))
+            return Reading([self._query(text, language)], self._query(section_title(question.section), form_language))
+        title = section_title(heading_of(question.section))
         whole = self._word_for_word(language).completed(without_units(text))
         term, section = term_of(whole), self._query(term_of(title), form_language)
         headings = term_of(without_units(clean_question(question.parent))), section.text
@@ -123,8 +125,9 @@ class FormReader:
                 queries.append(self._query(term, language, 0 if SENTENCE.match(whole) else 2 * HANDICAP))
         queries += self._in_english_alone(queries, language)
         # A family history holds for all that stands under it. A negation there, such as "No, because", does not.
-        around = qualifier_of(title) | qualifier_of(question.parent)
+        around = qualifier_of(question.section) | qualifier_of(question.parent)
         qualifier = qualifier_of(queries[0].text) | qualifier_of(question.text) | around & Qualifier.FAMILY
+        qualifier = with_reading(qualifier, question.text, queries[0].english)
         parts = [self._query(part, language) for part in parts_of(term)]
         parts = [[*self._in_english_alone([part], language), part][0] for part in parts]
         reader = self._word_for_word(language)

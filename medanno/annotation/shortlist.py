@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from medanno.annotation.reading import Query, Reading
-from medanno.annotation.structure import Qualifier, qualifier_of_name
+from medanno.annotation.structure import Qualifier, has_qualifier
 from medanno.annotation.wordings import Wordings
 from medanno.retrieval.topk import DECIMALS, top_k
 
@@ -50,7 +50,7 @@ class Shortlist:
         """For a question with that qualifier, the wordings that lack it score less."""
         if not qualifier:
             return self
-        is_plain = np.array([qualifier not in qualifier_of_name(wordings.texts[row]) for row in self.wordings.tolist()])
+        is_plain = np.array([not has_qualifier(wordings.texts[row], qualifier) for row in self.wordings.tolist()])
         return replace(self, cosines=self.cosines - PLAIN_PENALTY * is_plain, is_plain=is_plain)
 
     def _columns(self) -> dict[str, np.ndarray]:

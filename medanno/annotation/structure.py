@@ -13,6 +13,8 @@ class Qualifier(Flag):
     NONE = 0
     NEGATION = auto()
     FAMILY = auto()
+    DOUBLE = auto()  # What is negated is itself a lack, as in "No weight loss".
+    POSITIVE = auto()
 
 
 def _any_of(words: str) -> str:
@@ -78,7 +80,7 @@ CONJUNCTION = re.compile(
 DEPENDENT = re.compile(
     "(?i):|" + _any_of("beim? zu[mr]? vo[nm] a[nm] i[nm] mit de[rs] of with on at rechts links left right")
 )
-MAX_PARTS, MAX_PART_WORDS = 4, 3
+MAX_PARTS, MAX_PART_WORDS = 6, 3
 
 NEGATION = re.compile(
     "(?i)"
@@ -89,22 +91,25 @@ NEGATION = re.compile(
     )
     # "No" is "in the" in Portuguese, and "Diabetes ohne Komplikationen" negates no diabetes.
     + r"|(?:^|: |\b(?:ha[sd]|have|is|are|was|with|ist|war|patient(?:in)?) )(?:no|ohne|without|sans|sin|sem)\b(?![.-])"
-    + r"|^(?:abwesenheit|absence) |: negative?$| (?:absent|excluded)$"
+    + r"|^(?:abwesenheit|absence) | neg(?:ative?)?$| (?:absent|excluded)$"
 )
+NEGATED_IN_BRACKETS = re.compile(r"(?i)[(\[](?:nein|no|keine?|none|neg(?:\.|ative?)?|(?:nicht|not) \w+(?:en|t))[)\]]")
+LACK = re.compile(r"(?i)\b(?:loss|lack\w*|missing|non\b|\w{3,}less(?:ness)?)\b|verlust|losigkeit|mangel")
 RELATIVE = _any_of(
     r"(?:groß)?(?:mutter|vaters?|eltern) elternteils? geschwistern? bruders? schwester \w*verwandte[nr]? "
     r"\w*angehörige[nr]? \w*familie familienmitglied(?:ern?)? (?:grand)?(?:mother|father|parents?) siblings? brother "
-    "sister relatives family"
+    "sister relatives family oma opa tante onkel sohn tochter aunt uncle"
 )
 FAMILY = re.compile(
-    r"(?i)familien-?(?:anamne|geschichte)|family history|familiäre? (?:vor)?(?:belast|häufung|gehäuft)"
+    r"(?i)familien-?(?:anamne|geschichte)|family history|\(familiär\)"
+    r"|familiäre? (?:vor)?(?:belast|häufung|gehäuft|erkrankungen)"
     r"|(?:mütt|vät)erlicherseits|(?:ant[eé]c[eé]dente?s|hist[oó]ria) famili"
     rf"|\b(?:in|beim?|de[rs]|ist|war|sind|hat|hatten?|haben|leide[nt]|of|has|did|does) (?:\w+ ){{0,2}}{RELATIVE}"
-    rf"|(?:^|\(){RELATIVE}(?:[:)]| mit| hat| with| ha[sd])"
+    rf"|(?:^|\(){RELATIVE}|{RELATIVE}\W*$"
 )
 NEGATION_IN_NAME = re.compile(
-    r"(?i)\b(?:no|not|non\w*|never|without|absen\w+|negative|free|lack\w*|loss|missing|denie[sd]|exclu\w+"
-    r"|un(?:able|known)|inability|cannot|a(?:febrile|pyrexial|symptomatic)|\w{3,}less(?:ness)?|\w+n't)\b"
+    r"(?i)\b(?:no|not|non\w*|never|without|absen\w+|negative|free|denie[sd]|exclu\w+"
+    r"|un(?:able|known)|inability|cannot|a(?:febrile|pyrexial|symptomatic)|\w+n't)\b"
 )
 FAMILY_IN_NAME = re.compile(rf"(?i)\b(?:family|FHx?|[mp]aternal|parental)\b|{RELATIVE}")
 
@@ -129,13 +134,36 @@ def parts_of(term: str) -> list[str]:
     return parts if 1 < len(parts) <= MAX_PARTS and are_short and not DEPENDENT.search(term) else []
 
 
+def heading_of(section: str) -> str:
+    """Returns "Husten" for "Symptome: Husten", and the whole for any other section."""
+    rest = section.partition(":")[2].strip()
+    return rest if 0 < len(rest.split()) <= MAX_PART_WORDS and not SENTENCE.match(rest) else section
+
+
 def qualifier_of(question: str) -> Qualifier:
-    """A negation in brackets, as in "Herzkrankheit (nicht Bluthochdruck)", is none of the term."""
-    return _qualifier(NEGATION.search(ASIDES.sub("", without_units(question)).rstrip("?. ")), FAMILY.search(question))
+    """Another term's negation in brackets, as in "Herzkrankheit (nicht Bluthochdruck)", does not count."""
+    term = ASIDES.sub("", without_units(question)).rstrip("?. ")
+    return _qualifier(NEGATION.search(term) or NEGATED_IN_BRACKETS.search(question), FAMILY.search(question))
+
+
+def with_reading(qualifier: Qualifier, question: str, english: str) -> Qualifier:
+    """Adds what the English reading shows, such as the sign of "HER2+"."""
+    if sign := re.fullmatch(r"(?i)(?:(?!positive|negative).)+ (positive|negative)", english):
+        qualifier |= Qualifier.POSITIVE if sign[1].lower() == "positive" else Qualifier.NEGATION
+    is_double = Qualifier.NEGATION in qualifier and LACK.search(f"{question} {english}")
+    return qualifier | Qualifier.DOUBLE if is_double else qualifier
 
 
 def qualifier_of_name(name: str) -> Qualifier:
     return _qualifier(NEGATION_IN_NAME.search(name), FAMILY_IN_NAME.search(name))
+
+
+def has_qualifier(name: str, qualifier: Qualifier) -> bool:
+    """Whether a name says all that qualifies a question."""
+    own = qualifier_of_name(name)
+    if Qualifier.NEGATION in qualifier_of_name(LACK.sub("", name)) and LACK.search(name):
+        own |= Qualifier.DOUBLE
+    return qualifier in (own if "negative" in name.lower() else own | Qualifier.POSITIVE)
 
 
 def _qualifier(negation: object, family: object) -> Qualifier:

@@ -19,6 +19,9 @@ PART_ENDINGS = [*PLAIN_ENDINGS, ("", "e"), ("", "en")]
 ENDINGS = [*PLAIN_ENDINGS, ("em", ""), ("ern", ""), ("er", "e"), ("es", "e"), ("em", "e"), ("t", "en")]
 ENDINGS += [("iden", "is"), ("en", "us"), ("en", "um"), ("a", "um")]
 SHARED_PART = re.compile(r"(?<=[a-zß-ÿ])-(?=(?:, \w+-)*(?: (?:und|oder|bzw\.) | ?/ ?)(?P<compound>\w+))")
+SIGNS = {"+": "positive", "-": "negative", "↑": "increased", "↓": "decreased"}
+SIGNED = re.compile(r"(?!(?:Ca|Mg|Fe|Zn|Cu|NH|HCO|PO|SO)\d)(?P<word>Rh|[A-Z]\w*[A-Z\d])(?P<sign>[-+])")  # No ion.
+ROMAN_DEGREE = re.compile(r"\b(I{1,3}|IV) ?°")
 PUNCTUATION = re.compile(r"([,:;](?= )|[()\[\]])")
 
 
@@ -40,6 +43,7 @@ class WordForWord:
 
     def read(self, text: str) -> list[Senses]:
         """The longest phrase comes first, then the word less its ending, then its parts. An unknown word is kept."""
+        text = ROMAN_DEGREE.sub(r"\1. Grades", text) if self.built_in else text
         words = [self._ranked(senses) for clause in PUNCTUATION.split(text) for senses in self._clause(clause)]
         return self._as_names_have_them([senses for senses in words if "" not in senses])
 
@@ -114,6 +118,10 @@ class WordForWord:
 
     def _word(self, token: str) -> list[Senses]:
         """One word, or the parts of a compound that no dictionary has."""
+        if token in ("↑", "↓"):
+            return [{SIGNS[token]: GLOSSARY}]
+        if (signed := SIGNED.fullmatch(token)) and entry_key(token) not in self.own:
+            return [*self._word(signed["word"]), {SIGNS[signed["sign"]]: GLOSSARY}]
         word = token.rstrip(".")
         key, dotted = entry_key(word), entry_key(token)
         if found := self.own.get(dotted) or self.own.get(key) or (word != token and self.built_in.get(dotted)):

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -76,10 +77,12 @@ class Chat(CloudTranslator):
         self.check()
         messages = list(map(_message, questions))
         setting = hashlib.sha256(json.dumps([self.url, self.model, PROMPT]).encode()).hexdigest()[:16]
-        answers = cached_translations(f"chat-{setting}", "", list(dict.fromkeys(messages)), self._ask_all)
+        distinct = list(dict.fromkeys(messages))
+        answers = cached_translations(f"chat-{setting}", "", distinct, partial(self._ask_all, len(distinct)))
         return [Rewrite(*json.loads(answers[message])) if message in answers else None for message in messages]
 
-    def _ask_all(self, messages: Sequence[str]) -> Batches:
+    def _ask_all(self, total: int, messages: Sequence[str]) -> Batches:
+        """`messages` are those of the `total` that have no cached answer."""
         if self.is_remote:
             note(f"Sending {len(messages)} question(s) to {parse_url(self.url).host}, to be translated.")
         options, broken, in_a_row = OPTIONS, 0, 0
@@ -94,7 +97,7 @@ class Chat(CloudTranslator):
                 if rewrite := _parsed(response):
                     yield {message: json.dumps(rewrite)}
                 broken, in_a_row = broken + (not rewrite), 0 if rewrite else in_a_row + 1
-                if in_a_row == MAX_BROKEN:
+                if in_a_row == MAX_BROKEN and len(messages) == total:  # Else they may be an earlier run's failures.
                     raise self._error(f"gave {in_a_row} empty or broken replies in a row", self._remedy("request"))
         if broken:
             warn(f"{self.model} gave an empty or broken reply to {broken} question(s), which are read without it.")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from medanno.annotation.reading import FormReader, Query, query_vectors
-from medanno.annotation.structure import Qualifier
+from medanno.annotation.structure import Qualifier, has_qualifier
 from medanno.annotation.word_for_word import WordForWord, as_text
 from medanno.annotation.wordings import Wordings
 from medanno.errors import InputError
@@ -41,7 +41,10 @@ def english(*arguments, **more):
         ("Splenomegalie", "spleen enlargement"),
         ("Oestradiolspiegel", "estradiol level"),
         ("Nasen- und Ohrenschmerzen", "nose pain and ear pain"),
-        ("Tumor: HER2-, Größe < 2,5", "Tumor: HER2-, height < 2,5"),
+        ("Tumor: HER2-, Größe < 2,5", "Tumor: HER2 negative, height < 2,5"),
+        ("Thrombozyten ↓", "platelet decreased"),
+        ("Xyzzy III°", "Xyzzy third degree"),
+        ("Xyzzy 1. Grades", "Xyzzy first degree"),
         ("Schmerz im Xyzzy", "pain in Xyzzy"),
     ],
 )
@@ -108,6 +111,28 @@ def test_a_question_that_depends_on_its_heading(wordings):
     assert english(wordings, "Schweregrad", section="Husten", parent="Vorhanden?") == ["cough: severity", "severity"]
     assert english(wordings, "trocken", parent="Husten", is_option=True) == ["cough: dry", "dry"]
     assert english(wordings, "Fieber", section="Husten") == ["fever"]
+
+
+@pytest.mark.parametrize(
+    ("question", "fitting", "plain"),
+    [
+        ("Kein Gewichtsverlust", "No weight loss", "Weight loss"),
+        ("Kein Appetitverlust", "No loss of appetite", "No appetite"),
+        ("Keine Synkope", "No syncope", "Loss of consciousness"),
+        ("Keine Unruhe", "No restlessness", "Restlessness"),
+        ("Kein Non-Hodgkin-Lymphom", "No non-Hodgkin lymphoma", "Non-Hodgkin lymphoma"),
+        ("HER2+", "HER2 positive", "HER2 negative"),
+        ("HER2-", "HER2 negative", "HER2 positive"),
+    ],
+)
+def test_a_name_must_have_the_questions_negation_or_sign(wordings, question, fitting, plain):
+    qualifier = read(wordings, question).qualifier
+    assert (has_qualifier(fitting, qualifier), has_qualifier(plain, qualifier)) == (True, False)
+
+
+def test_a_heading_may_follow_a_colon(wordings):
+    assert english(wordings, "Vorhanden?", section="Symptome: Husten")[0] == "cough"
+    assert english(wordings, "Vorhanden?", section="Husten: bitte ankreuzen")[0] == "cough"
 
 
 def test_only_a_family_history_is_inherited(wordings):

@@ -59,10 +59,13 @@ QUALIFIED = {
     Qualifier.NEGATION: [
         *("Kein Fieber", "Fieberfrei", "Ohne Fieber", "Fieber: nein", "Fieber nicht vorhanden", "Nie geraucht"),
         *("Ausschluss Pneumonie", "Patient hat keine Schmerzen", "No fever", "Denies pain", "Sin fiebre"),
+        *("Husten (nein)", "Fieber [nein]", "Fieber (nicht vorhanden)", "Proteinurie: neg.", "Proteinurie negativ"),
     ],
     Qualifier.FAMILY: [
         *("Diabetes in der Familie", "Familienanamnese: Krebs", "Hatte Ihr Vater einen Herzinfarkt?"),
         *("Brustkrebs bei Verwandten", "Asthma (Mutter)", "Family history of stroke", "Antécédents familiaux d'asthme"),
+        *("Familiäre Erkrankungen", "Familie", "Asthma (familiär)", "Brustkrebs Mutter", "Vater Herzinfarkt"),
+        *("Hatte Ihre Oma Brustkrebs?", "Teil B: Familienanamnese"),
     ],
     Qualifier.NEGATION | Qualifier.FAMILY: ["Kein Krebs in der Familie"],
     Qualifier.NONE: [

@@ -123,6 +123,12 @@ def test_a_model_that_never_answers_ends_the_run(chat_server):
     assert len(chat_server.requests) == MAX_BROKEN
 
 
+def test_a_run_with_some_broken_replies_can_be_repeated(chat_server):
+    questions = list(map(str, range(2 * MAX_BROKEN)))
+    chat_server.script = [None, completion("")] * MAX_BROKEN + [completion("")] * MAX_BROKEN
+    assert ask(*questions) == ask(*questions)
+
+
 def test_a_busy_server_is_asked_again(chat_server):
     chat_server.script = [error(429, "Rate limit reached", "rate_limit_exceeded", ("Retry-After", "40")), (503, "")]
     assert ask("a") == [Rewrite("A", "A")]
