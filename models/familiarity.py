@@ -17,6 +17,7 @@ from medanno.progress import warn_once
 
 MAX_IMAGES, MIN_CASES = 1024, 10
 COVERAGE = 0.995  # The share of unseen images that lie within the limit, before its margin.
+MARGIN = 1.1  # It puts the limit about halfway between the farthest validation image and the nearest photograph.
 
 
 @dataclass(eq=False, repr=False)
@@ -99,7 +100,8 @@ def fit_familiar(vectors: Tensor, groups: Sequence[str], *unseen: Tensor) -> dic
         rows_of[group].append(row)
     left_out = torch.cat([inverse[rows][:, rows].inverse().diagonal() - ridge for rows in rows_of.values()])
     seen = [left_out.clamp(min=0).sqrt(), *(distances(familiar, own) for own in unseen)]
-    return familiar | {"limit": max(own.quantile(COVERAGE).item() for own in seen) * (1 + 2 / len(groups) ** 0.5)}
+    farthest = max(own.quantile(COVERAGE).item() for own in seen)
+    return familiar | {"limit": farthest * (MARGIN + 2 / len(groups) ** 0.5)}
 
 
 def distances(familiar: dict[str, Any], vectors: Tensor) -> Tensor:

@@ -77,7 +77,8 @@ class Terminology:
     def all_names(self) -> Iterator[tuple[int, Name]]:
         """Each name with its row, much faster than `names` row by row."""
         sizes, (ids, *details) = np.diff(self._first_entries).tolist(), self._fields.values()
-        rows, texts = (chain.from_iterable(map(repeat, held, sizes)) for held in (count(), self.texts))
+        rows = chain.from_iterable(map(repeat, count(), sizes))
+        texts = chain.from_iterable(map(repeat, self.texts, sizes))
         return zip(rows, map(Name, ids, texts, *details), strict=True)
 
     def concept_ids(self) -> set[str]:
