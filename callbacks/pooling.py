@@ -13,7 +13,7 @@ from medanno.callbacks.results import ResultsCallback
 from medanno.distributed import collectives
 from medanno.errors import require
 from medanno.formats.images.folder import ImageSample
-from medanno.formats.images.marks import without_contradiction
+from medanno.formats.images.marks import is_no_finding, without_contradiction
 from medanno.models.scoring import Outcome
 from medanno.predictions import ConceptPrediction
 
@@ -57,13 +57,17 @@ def _outcome(name: str, outcomes: Sequence[Outcome]) -> Outcome:
 def _sample(name: str, samples: Sequence[ImageSample]) -> ImageSample:
     labelled = [sample for sample in samples if sample.concepts is not None]
     concepts = without_contradiction(vocabulary_of([c for sample in labelled for c in sample.concepts or ()]))
+    uncertain = {concept for sample in labelled for concept in sample.uncertain}
+    if len(labelled) < len(samples):  # An unlabelled image may have any finding.
+        uncertain.update(concept for sample in labelled for concept in sample.marked)
+        concepts = [concept for concept in concepts if not is_no_finding(concept)]
     return replace(
         (labelled or samples)[0],
         id=name,
         case=samples[0].case or name,
-        concepts=tuple(concepts) if labelled else None,
+        concepts=tuple(concepts) if concepts or len(labelled) == len(samples) else None,
         manual_concepts=tuple(concept for sample in labelled for concept in sample.manual_concepts or ()),
-        uncertain=tuple(sorted({concept for sample in labelled for concept in sample.uncertain} - set(concepts))),
+        uncertain=tuple(sorted(uncertain - set(concepts))),
         pooled=tuple(sample.id for sample in samples),
     )
 
@@ -74,13 +78,15 @@ def _prediction(name: str, predictions: Sequence[ConceptPrediction]) -> ConceptP
         best.setdefault(concept, score)
     every = [own.all_scores for own in predictions if own.all_scores is not None]
     verdicts = [own.is_familiar for own in predictions]
+    # Else a study with an unanswered image would pass as normal.
+    is_withheld = all(map(is_no_finding, best)) and any(own.is_withheld for own in predictions)
     return ConceptPrediction(
         name,
-        {concept: best[concept] for concept in without_contradiction(best)},
+        {} if is_withheld else {concept: best[concept] for concept in without_contradiction(best)},
         [neighbour for own in predictions for neighbour in own.neighbours],
         {concept: text for own in predictions for concept, text in own.names.items()},
         np.max(every, axis=0) if every else None,
         predictions[0].vocabulary,
         is_familiar=None if None in verdicts else all(verdicts),
-        is_withheld=not best and any(own.is_withheld for own in predictions),  # Else the study would pass as normal.
+        is_withheld=is_withheld,
     )

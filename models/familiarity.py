@@ -17,7 +17,7 @@ from medanno.progress import warn_once
 
 MAX_IMAGES, MIN_CASES = 1024, 10
 COVERAGE = 0.995  # The share of unseen images that lie within the limit, before its margin.
-MARGIN = 1.1  # It puts the limit about halfway between the farthest validation image and the nearest photograph.
+MARGIN = 1.05  # A wider one lets photographs pass where the training images are varied.
 
 
 @dataclass(eq=False, repr=False)

@@ -12,6 +12,7 @@ from medanno.formats.forms import annotations
 from medanno.formats.images.ids import renamed_to, require_same_ids
 from medanno.formats.images.label_table import read_label_table
 from medanno.formats.images.labels import label_kind, read_concepts
+from medanno.formats.images.marks import without_contradiction
 from medanno.formats.images.run_files import FORMATS, NO_ANSWER, require_format, write_run
 from medanno.formats.review.sheet import require_no_sheet
 from medanno.formats.run_folder import require_new_file
@@ -51,7 +52,7 @@ def _combine_concepts(args: argparse.Namespace, rule: Rule | int) -> int:
         id_: [spellings[concept] for concept in vote([map(str.upper, labels[id_]) for labels in runs], rule)]
         for id_ in runs[0]
     }
-    joined = {id_: [concept for concept in own if concept != NO_ANSWER] for id_, own in joined.items()}
+    joined = {id_: without_contradiction([c for c in own if c != NO_ANSWER]) for id_, own in joined.items()}
     withheld = {id_ for id_, own in joined.items() if not own and any(NO_ANSWER in labels[id_] for labels in runs)}
     write_run(args.out, "concepts", joined, args.format, withheld)
     return len(joined)

@@ -83,9 +83,10 @@ def _predict(args: argparse.Namespace, request: Any, tracking: Any, locks: ExitS
     predict_inputs(system, data, request.trainer, writers)
     if collectives.is_rank_zero():
         print(f"Wrote {len(system.outcomes)} predictions to {args.out}")
-        if strange := [own for _, own, _ in system.outcomes if getattr(own, "is_familiar", None) is False]:
-            fate = "empty, which does not mean normal" if strange[0].is_withheld else "guesses"
-            print(f"{len(strange)} of them, for unfamiliar images, are {fate}: {some_of([own.id for own in strange])}")
+        strange = [own for _, own, _ in system.outcomes if getattr(own, "is_familiar", None) is False]
+        for is_withheld, fate in {True: "empty, which does not mean normal", False: "guesses"}.items():
+            if own_ids := [own.id for own in strange if own.is_withheld == is_withheld]:
+                print(f"{len(own_ids)} of them, for unfamiliar images, are {fate}: {some_of(own_ids)}")
         if isinstance(writer, ReviewWriter):
             print(f"Wrote {args.review}: {writer.decided} of {len(ids)} questions are decided")
             print(writer.release_counts, end="\n" * bool(writer.release_counts))

@@ -66,7 +66,8 @@ def as_csv(rows: Sequence[Row]) -> str:
 def as_text(rows: Sequence[Row]) -> str:
     lines = [["score", "evaluation", "n", "value", "95% interval", "baseline", "difference", "95% interval", "from"]]
     for task in dict.fromkeys(row["task"] for row in rows if row.get("task")):
-        named = dict.fromkeys(key for row in rows for key in row if key.startswith(NAMED) and f"{key}_low" in row)
+        keys = (key for row in rows for key in row if key.startswith(NAMED) and f"{key}_low" in row)
+        named = dict.fromkeys(key for key in keys if not key.endswith("_difference"))
         for name in (*_score_names(task), *named):
             lines += [_line(row, name) for row in rows if row.get("task") == task and name in row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -90,6 +90,7 @@ def warn_about(metrics: Mapping[str, float], split: str) -> None:
 def show(name: str, metrics: Mapping[str, float], split: str, count: int, callbacks: Sequence[Callback] = ()) -> None:
     warn_about(metrics, split)
     if metrics and collectives.is_rank_zero():
+        count = int(metrics.get("pools", count))
         print(f"{name} on {split} (n = {count})\n{'':26}{'score':>6}  {'95% interval':14}  baseline")
         for key, value in metrics.items():
             if not key.startswith("baseline_") and not key.endswith(("_low", "_high")):

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from medanno.errors import require
 from medanno.metrics.factuality import content_words
 from medanno.models.captions.base import CaptionSystem, captions_of
-from medanno.models.captions.phrases import FINDING, NO, compose, kind_of, phrases_in, wording
+from medanno.models.captions.phrases import FINDING, NO, compose, is_english, kind_of, phrases_in, wording
 from medanno.models.captions.terms import common_terms, term_matrix
 from medanno.models.concepts.calibration import Calibrator
 from medanno.models.images import ImageBatch, Images
 from medanno.models.kernel_ridge import KernelSystem
 from medanno.predictions import CaptionPrediction
+from medanno.progress import warn
 
 MAX_PHRASES = 500
 OFTEN_UNSAID = ("modality", "part", "plane", "sequence")
@@ -55,7 +56,9 @@ class ComposedCaption(KernelSystem, CaptionSystem):
         return True
 
     def prepare(self, train: Images) -> None:
-        self._stated = {sample.id: phrases_in(sample.caption or "", sample.concept_names) for sample in train.samples}
+        if not (finds := is_english(" ".join(captions_of(train)))):  # Another language's negations would be missed.
+            warn("The captions do not read as English sentences, so no finding is taken from them.")
+        self._stated = {own.id: phrases_in(own.caption or "", own.concept_names, finds) for own in train.samples}
         phrases = common_terms([sample.group for sample in train.samples], self._stated.values())[:MAX_PHRASES]
         require(
             bool(phrases),

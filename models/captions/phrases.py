@@ -21,6 +21,8 @@ _LISTED = yaml.safe_load(Path(__file__).with_name("radiology.yaml").read_text())
 _CUES = {name: _any_of(pattern) for name, pattern in _LISTED.pop("cues").items()}
 _PATTERNS = {f"{kind}: {key}": _any_of(value) for kind, held in _LISTED.items() for key, value in held.items()}
 _PREDICATE = re.compile(r"^([a-z -]+?) (?:is|are|appears?) (not )?(?:\w+ly )?(\w+ed)\b(?=\W*$| and)")
+_OTHER_SECTION = re.compile(rf"{_CUES['other heading'].pattern}:.*?(?={_CUES['own heading'].pattern}:)", re.DOTALL)
+_PERSON = re.compile(r"(?<=[a-z.,] )[A-Z][a-z]+ (?:[A-Z]\. )?([A-Z][a-z]+)")
 FINDING = "finding"
 NO = "no "  # Before a finding that is absent.
 NOTHING = "Image of uncertain kind."
@@ -31,19 +33,24 @@ def kind_of(phrase: str) -> str:
     return phrase.rpartition(": ")[0] or FINDING
 
 
-def phrases_in(caption: str, label_names: Sequence[str] = ()) -> set[str]:
+def is_english(text: str) -> bool:
+    return len(_CUES["english"].findall(text.lower())) > len(_CUES["foreign"].findall(text.lower()))
+
+
+def phrases_in(caption: str, label_names: Sequence[str] = (), finds: bool = True) -> set[str]:
     """What an image's caption and labels state.
 
     Of each kind, that is the phrase that they name most often, where a label counts twice. Body parts may tie. Other
-    ties, as in "PA and lateral views", do not tell which this image is.
+    ties, as in "PA and lateral views", do not tell which this image is. Without `finds`, only labels give findings.
     """
     clauses = [
-        clause
-        for sentence in sentences(caption.lower())
+        _CUES["other study"].sub("", clause)
+        for sentence in sentences(_OTHER_SECTION.sub(". ", caption.lower()))
         for clause in _CUES["clause"].split(sentence.replace(";", " but "))
-        if not _CUES["history"].match(clause)
+        if not _CUES["aside"].search(clause) and "?" not in clause
     ]
-    found = {finding for clause in clauses for finding in _findings(clause)}
+    surnames = set(map(str.lower, _PERSON.findall(caption)))
+    found = {own for clause in clauses if finds for own in _findings(clause) if own.split()[-1] not in surnames}
     found.update(finding for name in label_names for finding in _label_finding(name) if NO + finding not in found)
     uses = Counter(phrase for text in [". ".join(clauses), *label_names, *label_names] for phrase in _named_in(text))
     for kind in _LISTED:
@@ -105,7 +112,9 @@ def _findings(clause: str) -> Iterator[str]:
     clause = _PREDICATE.sub(_adjective_first, clause)
     if _CUES["doubt"].search(clause):
         return
-    stated, *denied = ["", clause] if _CUES["denial after"].search(clause) else _CUES["denial"].split(clause)
+    stated, *denied = _CUES["denial"].split(clause)
+    if after := _CUES["denial after"].search(clause):  # Of a list before it, only the last item is surely denied.
+        stated, denied = "", re.split(r",(?= \w)| and ", clause[: after.start()])[-1:]
     if not _CUES["normal"].search(stated):
         for run in _runs(stated):
             yield run

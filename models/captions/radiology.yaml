@@ -69,12 +69,21 @@ part:
 # How reports speak of findings.
 cues:
   clause: but|however|although|whereas|except|which|there(?= is| are| was| were)|(?=history|status post|s/p)
-  history: history|indication|status post|s/p
+  # Under these headings and in these clauses, a report speaks of something other than this image.
+  other heading: indications?|(clinical )?(history|information)|reason( for \w+)?|comparisons?|recommendations?
+  own heading: findings?|impression|conclusions?|technique|exam\w*|procedure
+  aside: history|hx|indication|reason|status post|s/p|recommend\w*|advis\w+|signed|dictated|discussed|(read|reported) by|dr
+  other study: (compar\w+|(prior|previous)(?! to))[^,]*
+  english: the|of|and|with|without|is|are|no|there|show\w+
+  foreign: der|die|das|und|mit|kein\w*|im|bei|de|la|le|les|el|los|con|del|di|il|da|em|van|het|och
   denial: no|not|without|w/o|neither|nor|negative for|free of|clear of|absen(ce|t)|kein\w*|ohne|sans|pas|aucune?|sin|senza|geen
-  denial after: (is|are|was|were) (absent|not|no longer)|not (seen|identified|visuali[sz]ed|present)|(?<=:.)(none|no|absent|negative)
+  denial after: |-
+    (is|are|was|were)( absent| not|n't)|(not|no longer) (seen|identified|visuali[sz]ed|present|visible|evident)
+    |(?<=[:-].)(none|no|absent|negative)(?=\W*$)|(absent|negative|none)(?=\W*$)
   doubt: |-
     may|might|could|cannot|possibl[ey]|probabl[ey]|(un)?likely|suspect\w*|suspici\w+|question\w*|concern\w*|suggest\w*
     |versus|vs|r/o|rule[ds]? out|exclu\w+|differential|evaluat\w+ for|recommend\w*|if|resol(ved|ution)|remov\w+|change
+    |assess for|cleared|(no|not|without) (\w+ ){0,2}((in|de)creas|improv|worse|progress|larger|smaller|changed)\w*
   normal: (ab)?normal\w*|clear|unremarkable|intact|patent|preserved|negative|limits|acute
   grade: left|right|bilateral|small|large|tiny|mild(ly)?|moderate(ly)?|severe(ly)?|minimal|marked(ly)?|extensive|multiple
   adjective: \w+(al|ar|ic|ous|ive|ed|(?<!mega)ly|ior|ary|ology|(?<!en|rr|ow|ll)(?<!strand)ing)

@@ -11,7 +11,7 @@ import medanno
 from medanno import models
 from medanno.errors import InputError
 from medanno.models.captions.composed import one_of_each
-from medanno.models.captions.phrases import FINDING, NOTHING, compose, kind_of, phrases_in, wording
+from medanno.models.captions.phrases import FINDING, NOTHING, compose, is_english, kind_of, phrases_in, wording
 from tests.labs import trainer_with
 from tests.support import rows_of
 
@@ -31,6 +31,15 @@ from tests.support import rows_of
         ("Possible pneumonia. Edema cannot be excluded. The effusion has resolved. No change in the mass.", set()),
         ("A 3 cm nodule in a 54-year-old man with a history of lung cancer.", {"nodule"}),
         ("Kein Erguss, Infiltrat.", {"no erguss", "no infiltrat"}),
+        ("Pleural effusion, pneumothorax is not seen.", {"no pneumothorax"}),
+        ("No significant increase in pleural effusion. The edema has cleared.", set()),
+        (
+            "Effusion absent. Mass no longer seen. Edema - none. Nodule isn't seen.",
+            {"no effusion", "no mass", "no edema", "no nodule"},
+        ),
+        ("Cardiomegaly. Dictated by John Smith. Electronically signed by Dr. Mary Jones.", {"cardiomegaly"}),
+        ("Reason for exam: pain. Hx of lymphoma. Pneumonia? Assess for pneumothorax.", set()),
+        ("INDICATION: Cough. Known lymphoma. FINDINGS: Cardiomegaly.", {"cardiomegaly"}),
     ],
 )
 def test_findings_keep_their_negation_and_lose_what_no_image_shows(report, findings):
@@ -49,11 +58,20 @@ def test_findings_keep_their_negation_and_lose_what_no_image_shows(report, findi
             "Coronal T1-weighted MR image of the brain with contrast.",
         ),
         ("No edema.", ["Edema", "Cardiomegaly"], "Image showing cardiomegaly. No edema."),
+        ("Chest x-ray. Comparison: prior CT. Contrast-enhanced CT is recommended.", [], "Radiograph of the chest."),
         ("", [], NOTHING),
     ],
 )
 def test_phrases_make_a_plain_sentence(caption, labels, said):
     assert compose({phrase: wording(phrase, "") for phrase in phrases_in(caption, labels)}) == said
+
+
+def test_findings_are_read_only_in_english():
+    assert is_english("The lungs are clear. No effusion.")
+    assert not any(
+        map(is_english, ["Pneumothorax ausgeschlossen. V.a. Pneumonie.", "No hay derrame en la base del pulmón."])
+    )
+    assert phrases_in("CT: Pneumothorax ausgeschlossen.", ["Edema"], finds=False) == {*phrases_in("CT"), "edema"}
 
 
 def test_the_wording_is_that_of_the_data():

@@ -57,6 +57,7 @@ def read_labelled(
     for row, own in zip(table.rows, labels, strict=True):
         if own is None:
             continue
+        own = RowLabels(None) if NO_ANSWER in row.cells else own
         (patient, study), split = patient_and_study(table, row), table.cell(row, "split")
         for cell in cells_of(row):
             if (path := listed_path(cell)) not in images:
@@ -88,7 +89,7 @@ def patient_and_study(table: Table, row: Row) -> tuple[str, str]:
 def read_labels(path: Path, kind: str, named: LabelColumns = AS_WRITTEN) -> dict[str, Any]:
     """Those of a run file. An image that it leaves without an answer is not normal, and has the concept `NO_ANSWER`."""
     labels = labels_by_id(read_labelled(table := read_label_table(path, named), kind, named), kind)
-    if kind == "concepts" and "Note" in table.headings:
+    if kind == "concepts" and any(NO_ANSWER in row.cells for row in table.rows):
         labels |= {id_: (NO_ANSWER,) for id_, row in rows_by_id(table) if NO_ANSWER in row.cells}
     return labels
 

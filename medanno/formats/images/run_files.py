@@ -34,6 +34,11 @@ def write_run(
         rows = ([_guarded(id_), _guarded(cell), NO_ANSWER * (id_ in withheld)][:width] for id_, cell in cells.items())
         write_table(path, [*HEADINGS[task], "Note"][:width], rows)
         return
+    require(
+        not withheld,
+        f"A submission answers for every image, and {some_of(sorted(withheld))} have no answer. Predict with "
+        "--model.abstain false.",
+    )
     if task == "concepts":
         _require_few_concepts(labels, path)
         others = {concept for own in labels.values() for concept in own if not CUI.fullmatch(concept)}
