@@ -25,6 +25,7 @@ from medanno.retrieval.topk import PartialBank, top_k
 FITTED_NAMES, RIDGE = 1500, 0.3
 BY_PROXY, BY_SPELLING, BY_GROUP = 70, 30, 40  # Names for each question.
 VOTES, BLOCK = 3, 20_000
+NEW_BY_QUERY = 40  # About, since the shortlists of many queries overlap.
 QUICK_ON_CPU, QUICK_ON_GPU = 10_000, 500_000  # Names that are embedded in a few minutes.
 
 
@@ -32,8 +33,8 @@ def saves_time(
     wordings: Wordings, encoders: Sequence[QuestionEncoder], queries: int, device: torch.device, fast: bool
 ) -> bool:
     """Whether whole indexes take long, and need more new vectors than that many queries do. Every rank runs it."""
-    at_most = FITTED_NAMES + queries * (2 * BY_PROXY + BY_SPELLING)
-    limit = max(QUICK_ON_CPU if device.type == "cpu" else QUICK_ON_GPU, at_most)
+    needed = FITTED_NAMES + queries * NEW_BY_QUERY
+    limit = max(QUICK_ON_CPU if device.type == "cpu" else QUICK_ON_GPU, needed)
     if len(wordings.texts) <= limit:
         return False
     new = max(
