@@ -9,6 +9,7 @@ import pytest
 
 from medanno import InputError
 from medanno.formats.forms import read_questions
+from medanno.formats.forms.folder import find_table
 from medanno.formats.review import writing
 from medanno.formats.review.decisions import Review, read_review
 from medanno.formats.review.merging import Merge
@@ -163,3 +164,10 @@ def test_a_workbook_with_formulas_is_not_copied_without_their_values(cli, predic
     book.save(tmp_path / "form.xlsx")
     predict("form.xlsx")
     assert "has formulas" in cli("export run.csv --into form.xlsx --out coded.xlsx", code=2).err
+
+
+def test_a_folders_table_may_be_gzipped(tmp_path):
+    (packed := tmp_path / "terminology.tsv.gz").touch()
+    assert find_table(tmp_path, "terminology") == packed
+    (plain := tmp_path / "terminology.tsv").touch()
+    assert find_table(tmp_path, "terminology") == plain

@@ -19,9 +19,10 @@ CODED_FORMS = ("fhir", "odm", "redcap")
 
 
 def find_table(root: Path, stem: str) -> Path | None:
-    """Such as questions.test.tsv, whichever table's extension it has."""
+    """Such as questions.test.tsv, whichever table's extension it has; else a gzipped one."""
     names = {f"{stem}{suffix}" for suffix in TABLE_SUFFIXES}
-    found = [path for path in sorted(root.glob("*")) if path.name.lower() in names and path.is_file()]
+    files = [p for p in sorted(root.glob("*")) if p.name.lower().removesuffix(".gz") in names and p.is_file()]
+    found = [path for path in files if path.name.lower() in names] or files
     require(len(found) < 2, f"Several files may be the {stem}: {some_of(found)}. Keep one, or name it with a flag.")
     return found[0] if found else None
 
