@@ -55,14 +55,15 @@ def read_result(folder: Path, name: str) -> Result:
     def fits(samples: SampleScores) -> bool:
         return math.isclose(samples.score(main), metrics[main], abs_tol=1e-6)
 
+    ranks = read_ranks(folder / RANKS) if (folder / RANKS).exists() else (None, ())
     if (folder / SAMPLES).exists():
         samples = read_sample_scores(folder / SAMPLES, task)
         require(fits(samples), f"{folder / SAMPLES}: does not add up to the {main} of {METRICS}. Evaluate again.")
         if task == "concepts" and (empty := migrations.ids_with_empty_gold(samples.ids, samples.gold_digests)):
             return _from_samples(name, samples.without(empty))
-        return Result(name, task, metrics, samples, *(read_ranks(folder / RANKS) if (folder / RANKS).exists() else ()))
+        return Result(name, task, metrics, samples, *ranks)
     with suppress(InputError):  # The data may have moved, or be on another machine.
-        return Result(name, task, metrics, next(filter(fits, _scored_again(folder, task)), None))
+        return Result(name, task, metrics, next(filter(fits, _scored_again(folder, task)), None), *ranks)
     return Result(name, task, metrics)
 
 
