@@ -15,6 +15,9 @@ from medanno.formats.digests import content_digest
 from medanno.lists import as_list
 from medanno.runs.members import Members
 
+FREE_SETTINGS = ("num_workers", "case_rules", "lazy", "abstain")
+"""They change nothing that is learnt. The labels' digest covers the cases."""
+
 
 def input_versions(job: Job, members: Members) -> dict[str, Any]:
     """Digests of what the job reads, for `versions` in its config.yaml."""
@@ -52,12 +55,11 @@ def _settings(job: Job, owner: str = "") -> dict[str, Any]:
     """Those of the job and of all its parts, by the names that a message gives them."""
     if isinstance(job, CrossValidation):
         return _settings(job.whole) | {"--folds": len(job.members)}
-    free = (*job.data_class.source_settings, "num_workers", "case_rules")  # The labels' digest covers the cases.
-    data = {name: value for name, value in job.data.items() if name not in free}
+    free = (*job.data_class.source_settings, *FREE_SETTINGS)
     members = [member.name if isinstance(member, Job) else member for member in job.members]
     found = {"--folds": None, "system": job.system, "seed": job.seed, "members": members, "group": job.group}
-    for section, values in {"model": job.model_settings(lambda encoder: encoder.name), "data": data}.items():
-        found |= {f"--{section}.{name}": value for name, value in values.items()}
+    for section, values in {"model": job.model_settings(lambda encoder: encoder.name), "data": job.data}.items():
+        found |= {f"--{section}.{name}": value for name, value in values.items() if name not in free}
     found = {owner + name: value for name, value in found.items()}
     for number, part in enumerate(job.dependencies(), 1):
         found |= _settings(part, f"{owner}part {number}'s ")
