@@ -1,7 +1,7 @@
 """A partial index: only the names that a cheap proxy of the encoder shortlists for the questions are embedded.
 
 The proxy is a ridge map from the mean of a name's token embeddings to its true vector. Questions keep their true
-vectors, so it needs to know only the terminology's language. Nothing here depends on what the cache holds.
+vectors, so it needs to know only the terminology's language. The shortlist does not depend on what the cache holds.
 """
 
 from collections import Counter

@@ -122,6 +122,10 @@ class ConceptSystem(ImageSystem):
         """Where `multi_hot` says neither that a concept is present nor that it is absent."""
         return self._ones_at([self.columns_of(sample.uncertain) for sample in samples]).bool()
 
+    def marks(self, samples: Sequence[ImageSample]) -> Tensor:
+        """`multi_hot`, with -1 in the uncertain cells."""
+        return self.multi_hot(samples).masked_fill(self.uncertain_cells(samples), -1)
+
     def _ones_at(self, rows: Sequence[Sequence[int]]) -> Tensor:
         width = len(self.vocabulary)
         cells = torch.zeros(len(rows), width)

@@ -81,8 +81,7 @@ class KernelTagger(KernelSystem, ThresholdSystem):
                 [c in columns_of_case[s.group] for c in row] for s, row in zip(samples, columns.tolist(), strict=True)
             ]
             cases = self.cases_with[columns] - scores.new_tensor(own)
-            marks = self.multi_hot(samples).masked_fill(self.uncertain_cells(samples), -1)
-            parts.append((scores, columns, cases, marks.gather(1, columns), self.gold_sizes(samples)))
+            parts.append((scores, columns, cases, self.marks(samples).gather(1, columns), self.gold_sizes(samples)))
         scores, columns, cases, truth, gold_sizes = map(torch.cat, zip(*parts, strict=True))
         self.calibrator.fit(scores, cases, truth)
         self.unlisted = (gold_sizes - truth.relu().sum(1)).mean().item()

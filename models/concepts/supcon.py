@@ -78,8 +78,7 @@ class SupCon(EncoderFinetuning, EncoderSystem, OneEncoder, ConceptSystem):
             pixels = pixels if given.is_floating_point() else encoder.preprocessing.normalise(pixels)
         projections = self.project(encoder(pixels)).float()
         with torch.autocast(self.device.type, enabled=False):
-            marks = self.multi_hot(batch.samples).masked_fill(self.uncertain_cells(batch.samples), -1)
-            labels = collectives.gather_with_gradients(marks)
+            labels = collectives.gather_with_gradients(self.marks(batch.samples))
             is_same = same_class(labels, self.positives, self.min_overlap)
             is_same = is_same.repeat_interleave(VIEWS, 0).repeat_interleave(VIEWS, 1)
             loss = supcon_loss(collectives.gather_with_gradients(projections), is_same, self.temperature)
