@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import islice
 
 from medanno.annotation.prefixes import Prefixes
 from medanno.formats.forms.markup import without_html
@@ -12,7 +12,7 @@ from medanno.retrieval.strings import plain
 
 EMPHASIS = re.compile(r"(\*\*|__)(?=\S)(.+?)(?<=\S)\1")
 PLACEHOLDER = re.compile(r"\{\{?[a-z][\w.:]*\}\}?|\[[a-z][a-z0-9]*_[\w:()]*\]|_{3,}|\.{4,}|…{2,}")
-MAY_BE_MARKUP = re.compile(r"[<&*_{\[…]|\.{4}")
+MAY_BE_MARKUP = re.compile(r"[<&*_{\[…]")
 # A bare number is no item number: "6 Minuten Gehtest", "2.5 mg", "24-hour urine".
 ITEM_NUMBER = re.compile(
     r"^(?:(?i:item|question|frage|q|f) ?\d+[a-z]?[.):]"
@@ -36,6 +36,10 @@ WORD = re.compile(r"[^\W_]+")
 SMALL_START = re.compile(r"[a-zà-ÿ]{2,}\b(?!/)")  # Not pH, or mg/dL.
 VOWELLESS = re.compile(r"[B-DF-HJ-NP-TV-XZ]+")
 MIN_SHOUT_LETTERS = 5
+# Quick tests, which spare most of a terminology's names the work word by word.
+MAY_SHOUT = re.compile(rf"[^ -@a-z]{{{MIN_SHOUT_LETTERS}}}")
+LONG_SMALL_WORD = re.compile(r" [a-z]{5,}(?![^\W_])")
+COUNTED_NAMES = 100_000
 # Beside these, a terminology's own acronyms survive, and so does any word with a digit or without a vowel.
 COMMON_ACRONYMS = frozenset(
     WORD.findall(
@@ -83,6 +87,8 @@ def without_loinc_axes(name: str) -> str:
 
 def normal_case(text: str, acronyms: Collection[str] = ()) -> str:
     """Short words in capitals are taken for acronyms, unless the text has a long one too: then it uses emphasis."""
+    if not MAY_SHOUT.search(text):
+        return text
     shouted = {word for word in filter(_may_be_shouted, WORD.findall(text)) if word not in acronyms}
     if all(len(word) < MIN_SHOUT_LETTERS for word in shouted):
         return text
@@ -91,12 +97,18 @@ def normal_case(text: str, acronyms: Collection[str] = ()) -> str:
 
 def find_acronyms(names: Iterable[str]) -> set[str]:
     """The words that a terminology mostly writes in capitals. Names that are all capitals tell nothing."""
-    counts: Counter[str] = Counter()
-    tokens = Counter(chain.from_iterable(name.split() for name in names if not name.isupper() or " " not in name))
-    for token, count in tokens.items():
-        for word in WORD.findall(token):
-            counts[word] += count
+    counts = word_counts((name for name in names if not name.isupper() or " " not in name), str.isalpha)
     return {w for w, n in counts.items() if _may_be_shouted(w) and n > counts[w.lower()] + counts[w.capitalize()]}
+
+
+def word_counts(names: Iterable[str], is_counted: Callable[[str], bool] = bool) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    names = iter(names)
+    while block := list(islice(names, COUNTED_NAMES)):
+        for token, count in Counter(" ".join(block).split()).items():
+            for word in filter(is_counted, [token] if token.isalnum() else WORD.findall(token)):
+                counts[word] = counts.get(word, 0) + count
+    return counts
 
 
 def _unless_merged(before: Sequence[str], after: Sequence[str]) -> list[str]:
@@ -117,13 +129,13 @@ def _may_be_shouted(word: str) -> bool:
 
 
 def _without_markup(text: str) -> str:
-    if MAY_BE_MARKUP.search(text):
+    if MAY_BE_MARKUP.search(text) or "...." in text:
         text = PLACEHOLDER.sub(" ", EMPHASIS.sub(r"\2", without_html(text)))
     return " ".join(text.split())
 
 
 def _without_title_case(name: str) -> str:
-    if any(len(word) > 4 and word.islower() and word.isalpha() for word in WORD.findall(name)):
+    if LONG_SMALL_WORD.search(name) or any(len(w) > 4 and w.islower() and w.isalpha() for w in WORD.findall(name)):
         return name
     return WORD.sub(lambda word: word[0].lower() if word.start() and _is_capitalised(word[0]) else word[0], name)
 

@@ -10,6 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
+from medanno.annotation.cleanup import word_counts
 from medanno.annotation.spelling import folded
 
 WORD = re.compile(r"[^\W_]+")
@@ -43,7 +44,7 @@ def stems(text: str) -> frozenset[str]:
 def words_by_stem(names: Iterable[str]) -> dict[str, dict[str, int]]:
     """Each stem's words, and how often the names use them."""
     found: dict[str, dict[str, int]] = defaultdict(dict)
-    for word, count in Counter(word for name in names for word in WORD.findall(name.lower())).items():
+    for word, count in word_counts(map(str.lower, names)).items():
         found[stem(word)][word] = count
     return dict(found)
 

@@ -2,15 +2,15 @@
 
 import os
 import re
-from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from operator import itemgetter
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
@@ -19,8 +19,8 @@ from medanno.annotation.prefixes import Prefixes
 from medanno.annotation.spelling import SpellingIndex
 from medanno.annotation.vocabulary import Vocabulary, words_by_stem
 from medanno.cache.arrays import DAMAGE, Strings, mapped, mapped_offsets, save_array
+from medanno.cache.columns import as_column, distinct_pairs, numbered, spooled_columns, write_rows
 from medanno.cache.memos import memoised
-from medanno.cache.spools import distinct_columns, string_spool
 from medanno.cache.terminologies import Terminology
 from medanno.errors import require
 from medanno.formats.terminologies.names import Name, is_from
@@ -123,7 +123,7 @@ class _Runs:
 
 def _has_tags(terminology: Terminology) -> bool:
     def search() -> bool:
-        return any(SEMANTIC_TAG.search(text) for text in terminology.texts if text.endswith(")"))
+        return bool(pc.any(pc.match_substring_regex(as_column(terminology.texts), SEMANTIC_TAG.pattern)).as_py())
 
     return memoised("semantic-tags", terminology.manifest if len(terminology.texts) > 100_000 else None, search)
 
@@ -131,37 +131,37 @@ def _has_tags(terminology: Terminology) -> bool:
 def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bool) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
     acronyms, prefixes = find_acronyms(terminology.texts), Prefixes(terminology.texts)
-    numbers = {concept: number for number, concept in enumerate(sorted(terminology.concept_ids()))}
-    groups: dict[str, int] = {}
-    memberships = array("q")  # A concept and its group, in turn.
 
-    def cleaned() -> Iterator[tuple[str, int, int]]:
-        for row, (concept_id, name, source, _, own_group) in terminology.all_names():
-            instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name) if drops_tags and name.endswith(")") else name)
-            if is_from(source, "LOINC"):
-                instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
-                text = without_loinc_axes(text) or text
-            concept = numbers[concept_id]
-            for group in filter(None, [own_group, instrument]):
-                memberships.extend((concept, groups.setdefault(group, len(groups))))
-            yield clean_name(text, acronyms), concept, row
+    def cleaned(name: str, is_from_loinc: bool) -> tuple[str, str]:
+        instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name) if drops_tags and name.endswith(")") else name)
+        if is_from_loinc:
+            instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
+            text = without_loinc_axes(text) or text
+        return clean_name(text, acronyms), instrument
 
-    _write_wordings(cleaned(), file)
-    Strings.write(file("concept_ids"), numbers)
+    ids, sources, groups = (as_column(terminology.fields[field]) for field in ("concept_id", "source", "group"))
+    is_from_loinc = pc.is_in(sources, pa.array([s for s in sources.unique().tolist() if is_from(s, "LOINC")], ids.type))
+    sizes = np.diff(terminology.first_entries)
+    names = chain.from_iterable(map(repeat, terminology.texts, sizes.tolist()))
+    texts, instruments = spooled_columns(map(cleaned, names, np.array(is_from_loinc).tolist()), 2, terminology.folder)
+    id_rows, concepts = numbered(ids)
+    write_rows(file("concept_ids"), ids, id_rows)
     Strings.write(file("acronyms"), sorted(acronyms))
-    members, their_groups = np.unique(np.reshape(memberships, (-1, 2)), axis=0).T
-    _Runs.write(file("groups"), their_groups, members.searchsorted(np.arange(len(numbers) + 1)))
-    save_array(file("group_sizes.npy"), np.bincount(their_groups, minlength=len(groups)))  # Last: marks all as whole.
+    entries, starts = distinct_pairs(texts, pa.array(concepts))  # A concept keeps its first name of each wording.
+    write_rows(file("texts"), texts, entries[starts])
+    starts = np.append(starts, len(entries))
+    _Runs.write(file("concepts"), concepts[entries], starts)
+    _Runs.write(file("name_rows"), np.repeat(np.arange(len(sizes)), sizes)[entries], starts)
+    members, their_groups = _memberships(concepts, groups, instruments)
+    _Runs.write(file("groups"), their_groups, members.searchsorted(np.arange(len(id_rows) + 1)))
+    save_array(file("group_sizes.npy"), np.bincount(their_groups))  # Last: marks all as whole.
 
 
-def _write_wordings(entries: Iterable[tuple[Any, ...]], file: Callable[[str], Path]) -> None:
-    """`entries` are triples of a wording, its concept and its name's row. A concept keeps its first row."""
-    concepts, rows, starts, folder = array("q"), array("q"), array("q"), file("texts").parent
-    with string_spool(file("texts"), folder) as texts:
-        for own_texts, own_concepts, own_rows in distinct_columns(entries, itemgetter(0, 1), folder):
-            starts.extend(texts.extend_distinct(own_texts, len(concepts)))
-            concepts.extend(own_concepts)
-            rows.extend(own_rows)
-    starts.append(len(concepts))
-    _Runs.write(file("concepts"), concepts, starts)
-    _Runs.write(file("name_rows"), rows, starts)
+def _memberships(concepts: np.ndarray, *columns: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs of a concept and a group that its entries name. Groups are numbered as they first appear."""
+    entries = [np.flatnonzero(pc.not_equal(column, "")) for column in columns]
+    named = pa.concat_arrays([column.take(own) for column, own in zip(columns, entries, strict=True)])
+    order = np.argsort(rows := np.concatenate(entries), kind="stable")
+    groups = named.take(order).dictionary_encode().indices.to_numpy()
+    pairs = np.unique(concepts[rows[order]] << 32 | groups)
+    return pairs >> 32, pairs & 0xFFFFFFFF

@@ -26,21 +26,21 @@ class Strings:
     """A list of texts, as UTF-8 bytes and the offsets at which each starts."""
 
     def __init__(self, path: Path) -> None:
-        self._bytes = mapped(Path(f"{path}.bytes.npy"), np.all)
-        self._starts = mapped_offsets(Path(f"{path}.starts.npy"), len(self._bytes))
+        self.content = mapped(Path(f"{path}.bytes.npy"), np.all)
+        self.starts = mapped_offsets(Path(f"{path}.starts.npy"), len(self.content))
 
     def __len__(self) -> int:
-        return len(self._starts) - 1
+        return len(self.starts) - 1
 
     def __getitem__(self, row: int) -> str:
-        return self._bytes[self._starts[row] : self._starts[row + 1]].tobytes().decode()
+        return self.content[self.starts[row] : self.starts[row + 1]].tobytes().decode()
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(map(self._block, range(0, len(self), DECODED_TEXTS)))
+        return chain.from_iterable(self.between(at, at + DECODED_TEXTS) for at in range(0, len(self), DECODED_TEXTS))
 
-    def _block(self, row: int) -> Iterator[str]:
-        starts = self._starts[row : row + DECODED_TEXTS + 1]
-        content, offsets = self._bytes[starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
+    def between(self, start: int, end: int) -> Iterator[str]:
+        starts = self.starts[start : end + 1]
+        content, offsets = self.content[starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
         return map(bytes.decode, map(content.__getitem__, map(slice, offsets, offsets[1:])))
 
     @staticmethod

@@ -7,11 +7,10 @@ import hashlib
 import json
 import logging
 import os
-from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import chain, count, repeat, starmap, zip_longest
-from operator import eq, itemgetter
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ import numpy as np
 from medanno.cache.arrays import DAMAGE, Strings, mapped_offsets, save_array, stored_checksum
 from medanno.cache.folder import cache_root
 from medanno.cache.memos import file_signature, memoised
-from medanno.cache.spools import distinct_columns, string_spool
 from medanno.errors import InputError, first_line, require
 from medanno.formats.atomic import write_text
 from medanno.formats.digests import content_digest
@@ -54,8 +52,8 @@ class Terminology:
             require(self.manifest["format_version"] <= STORE_FORMAT, f"{folder}: is from a newer medanno. Upgrade.")
             self.warnings: list[str] = self.manifest.pop("warnings", [])  # Those of reading its files.
             self.texts = Strings(folder / "texts")
-            self._fields = {field: Strings(folder / field) for field in ENTRY_FIELDS}
-            self._first_entries = mapped_offsets(folder / "first_entries.npy", len(self._fields["concept_id"]))
+            self.fields = {field: Strings(folder / field) for field in ENTRY_FIELDS}
+            self.first_entries = mapped_offsets(folder / "first_entries.npy", len(self.fields["concept_id"]))
         except InputError:
             raise
         except (*DAMAGE, KeyError) as error:
@@ -71,18 +69,18 @@ class Terminology:
 
     def names(self, row: int) -> list[Name]:
         """What the text in that row names."""
-        entries, text = range(self._first_entries[row], self._first_entries[row + 1]), self.texts[row]
-        return [Name(name=text, **{field: held[entry] for field, held in self._fields.items()}) for entry in entries]
+        entries, text = range(self.first_entries[row], self.first_entries[row + 1]), self.texts[row]
+        return [Name(name=text, **{field: held[entry] for field, held in self.fields.items()}) for entry in entries]
 
     def all_names(self) -> Iterator[tuple[int, Name]]:
         """Each name with its row, much faster than `names` row by row."""
-        sizes, (ids, *details) = np.diff(self._first_entries).tolist(), self._fields.values()
+        sizes, (ids, *details) = np.diff(self.first_entries).tolist(), self.fields.values()
         rows = chain.from_iterable(map(repeat, count(), sizes))
         texts = chain.from_iterable(map(repeat, self.texts, sizes))
         return zip(rows, map(Name, ids, texts, *details), strict=True)
 
     def concept_ids(self) -> set[str]:
-        return set(self._fields["concept_id"])
+        return set(self.fields["concept_id"])
 
 
 def open_terminology(paths: Sequence[Path], filters: TerminologyFilters, cache: Path) -> Terminology:
@@ -132,16 +130,14 @@ def as_terminology_setting(terminology: Any) -> Any:
 
 def write_store(folder: Path, names: Iterable[Name]) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
-    first_entries = array("q")
-    with ExitStack() as stack:
-        spools = (string_spool(folder / part, folder.parent) for part in ("texts", *ENTRY_FIELDS))
-        texts, *fields = map(stack.enter_context, spools)
-        for ids, own_texts, *details in _entry_columns(names, folder.parent):
-            first_entries.extend(texts.extend_distinct(own_texts, len(fields[0])))
-            for field, values in zip(fields, (ids, *details), strict=True):
-                field.extend(values)
-        first_entries.append(len(fields[0]))
-    save_array(folder / "first_entries.npy", np.frombuffer(first_entries, np.int64))
+    from medanno.cache.columns import distinct_pairs, spooled_columns, write_rows  # Arrow is slow to import.
+
+    ids, texts, *details = spooled_columns(names, len(Name._fields), folder.parent)
+    entries, first_entries = distinct_pairs(texts, ids)
+    write_rows(folder / "texts", texts, entries[first_entries])
+    for field, column in zip(ENTRY_FIELDS, (ids, *details), strict=True):
+        write_rows(folder / field, column, entries)
+    save_array(folder / "first_entries.npy", np.append(first_entries, len(entries)))
 
 
 def write_manifest(
@@ -156,17 +152,16 @@ def _folder_name(key: object) -> str:
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
 
 
-def _entry_columns(names: Iterable[Name], scratch: Path) -> Iterator[Iterator[tuple[str, ...]]]:
-    """In a store's order, with the first of each text and id."""
-    return distinct_columns(map(tuple, names), itemgetter(1, 0), scratch)
-
-
 def _take_over(earlier: Path, folder: Path, names: Iterable[Name]) -> bool:
     """Links the arrays and indexes of a store that earlier readers made, if it has exactly these names."""
+    from medanno.cache.columns import distinct_pairs, spooled_columns, texts_at
+
     try:
-        held = (name for _, name in Terminology(earlier).all_names())
-        new = chain.from_iterable(starmap(zip, _entry_columns(names, folder.parent)))
-        if not all(starmap(eq, zip_longest(held, new))):
+        held = Terminology(earlier).all_names()
+        columns = spooled_columns(names, len(Name._fields), folder.parent)
+        entries, _ = distinct_pairs(columns[1], columns[0])
+        new = zip(*(texts_at(column, entries) for column in columns), strict=True)
+        if not all(starmap(eq, zip_longest((name for _, name in held), new))):
             return False
         folder.mkdir(exist_ok=True)
         for path in earlier.glob("*.npy"):

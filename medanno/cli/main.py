@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from medanno import __version__
-from medanno.cli.process import keep_freed_memory, quiet_libraries
+from medanno.cli.process import collect_garbage_seldom, keep_freed_memory, quiet_libraries
 from medanno.config.flags import SECTIONS, Flags, split_flags
 from medanno.config.recipes import describe_recipes
 from medanno.distributed.stopping import supervise
@@ -41,6 +41,8 @@ TO_GO_ON = {"train": "`train --resume` goes on from here.", "evaluate": "Run it 
 
 def main(argv: Sequence[str] | None = None) -> int:
     keep_freed_memory()
+    if argv is None:
+        collect_garbage_seldom()
     show_logged_warnings()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Batch jobs often run in an ASCII locale.

@@ -1,6 +1,8 @@
 """Settings of the whole process. Only the command line makes them: a script's process is the user's to tune."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -65,3 +67,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def collect_garbage_seldom() -> None:
+    """Spaces out full collections. Each walks the libraries' million objects, which adds seconds to a short run."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)  # Python would collect several times more as it exits.
+    atexit.register(gc.collect)  # This runs first, and closes any file that garbage still holds.

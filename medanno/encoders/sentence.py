@@ -28,7 +28,7 @@ from medanno.progress import note, progress, warn_once, without_loading_bars
 
 Pooling = Literal["default", "mean", "cls", "max", "wk"]
 CPU_BATCH, DEVICE_BATCH = 64, 256  # Texts of 16 tokens; more of shorter ones, and fewer of longer ones.
-MAX_PADDING = 1 / 32
+MAX_PADDING, CPU_PARTS = 1 / 32, 4
 LONG_WORK = 2000  # Tokens.
 SETTLED_SECONDS, SLOW_SECONDS = 5, 600
 PROBE = ["Body weight", "Wie oft hatten Sie in den letzten 7 Tagen Kopfschmerzen?"]
@@ -144,9 +144,15 @@ class SentenceEncoder:
 
     def forward(self, texts: list[str], device: torch.device) -> Tensor:
         """With gradients. Dropout stays off, so that the number of processes does not change them."""
-        features = self.model.preprocess(texts, prompt=self.model.prompts.get(self.model.default_prompt_name))
-        on_device = {k: v.to(device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in features.items()}
-        return self.model(on_device)["sentence_embedding"]
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        # Padded to their longest, a batch of names is mostly padding. A GPU would rather have one large batch.
+        parts = np.array_split(order, min(len(texts), CPU_PARTS) if device.type == "cpu" else 1)
+        prompt, vectors = self.model.prompts.get(self.model.default_prompt_name), []
+        for part in parts:
+            features = self.model.preprocess([texts[at] for at in part], prompt=prompt)
+            moved = {k: v.to(device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in features.items()}
+            vectors.append(self.model(moved)["sentence_embedding"])
+        return torch.cat(vectors)[torch.from_numpy(order.argsort()).to(device, non_blocking=True)]
 
     def unfreeze(self, share: float) -> list[nn.Parameter]:
         """The weights to train: that share of the transformer's layers, counted from its output, and all above."""

@@ -20,8 +20,8 @@ from medanno.progress import warn_once
 
 def look_up_in_store(terminology: Terminology, wanted: Collection[str]) -> Concepts:
     """Reads the column of ids alone: asking each row for its names would take minutes on UMLS."""
-    entries = [entry for entry, id_ in enumerate(terminology._fields["concept_id"]) if id_ in wanted]
-    rows = np.unique(np.searchsorted(terminology._first_entries, entries, side="right") - 1)
+    entries = [entry for entry, id_ in enumerate(terminology.fields["concept_id"]) if id_ in wanted]
+    rows = np.unique(np.searchsorted(terminology.first_entries, entries, side="right") - 1)
     found = look_up((name for row in rows.tolist() for name in terminology.names(row)), wanted)
     return Concepts(terminology.concept_ids(), found.names, terminology.release)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from medanno.annotation.cleanup import clean_form, clean_name, clean_question, find_acronyms, without_loinc_axes
 from medanno.annotation.wordings import Wordings
-from medanno.cache import arrays, spools
+from medanno.cache import arrays, columns
 from medanno.cache.terminologies import Terminology, write_manifest, write_store
 from medanno.formats.terminologies.names import Name, TerminologyFilters
 
@@ -120,7 +120,7 @@ def test_wordings_lose_their_instrument_and_keep_it_as_a_group(tmp_path):
 
 @pytest.mark.parametrize("block", [1, 2, 3, 100])
 def test_wordings_do_not_depend_on_how_many_names_are_in_memory(block, tmp_path, monkeypatch):
-    monkeypatch.setattr(spools, "MAX_SORTED_ROWS", block)
+    monkeypatch.setattr(columns, "BLOCK_ROWS", block)
     monkeypatch.setattr(arrays, "DECODED_TEXTS", block)
     rows = [("B", "Ödem.", "g"), ("A", "Ödem:", ""), ("B", "Ödem", "g"), ("C", "Back Pain", "h"), ("B", "Naps", "h")]
     wordings = Wordings(stored(tmp_path, [Name(id_, name, "X", group=group) for id_, name, group in rows]))

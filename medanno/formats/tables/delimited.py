@@ -49,7 +49,7 @@ def block_rows(blocks: Iterable[Block], delimiter: str, is_quoted: bool, path: P
 
 def is_filled(row: Row) -> bool:
     """Neither empty, nor the fence of a table that was pasted from a page."""
-    return bool(text := "".join(row.cells)) and not FENCE.fullmatch(text)
+    return bool(text := "".join(row.cells)) and not (text[0] == "`" and FENCE.fullmatch(text))
 
 
 def uses_quotes(blocks: Iterable[Block], delimiter: str, path: Path) -> bool:

@@ -11,7 +11,7 @@ NUMBER = re.compile(r"(?P<whole>\d{4,})\.0|\d(?:[.,]\d+)?[Ee]\+\d+")
 
 def restored_id(written: str, table: Table, row: Row) -> str:
     """Less the `.0` that pandas adds to a column of whole numbers. Raises for one that was rounded."""
-    if not (number := NUMBER.fullmatch(written)):
+    if written.isalnum() or not (number := NUMBER.fullmatch(written)):
         return written
     if not number["whole"]:
         raise InputError(

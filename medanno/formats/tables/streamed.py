@@ -42,11 +42,11 @@ def table_parts(
 
 def _whole_rows(texts: Iterator[str], delimiter: str) -> Iterator[Block]:
     """Joins the blocks that a quoted cell spans."""
-    quoted = re.compile(rf'(?<![^\n{re.escape(delimiter)}]) *"(?:[^"]|"")*+("?)')
+    quoted = re.compile(rf'[\n{re.escape(delimiter)}] *"(?:[^"]++|"")*+("?)')
     line, held = 1, ""
     for text in texts:
         held += text
-        is_open = '"' in held and quoted.findall(held)[-1:] == [""]
+        is_open = '"' in held and quoted.findall(f"\n{held}")[-1:] == [""]
         if not is_open or len(held) > limits.MAX_LINE_LENGTH:  # No cell is that long, so the quote is a stray one.
             yield Block(line, held)
             line, held = line + held.count("\n"), ""

@@ -1,6 +1,6 @@
 """A concept's names, and the filters that choose among them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -72,7 +72,7 @@ class Scan:
         self.types = {type_.strip().casefold() for type_ in filters.semantic_types}
         self.seen_types: set[tuple[str, ...]] = set()
         self.counts: Counter[str] = Counter()  # What only this format has, for `medanno check`.
-        self.seen: Counter[tuple[str, str, bool]] = Counter()
+        self.seen: dict[tuple[str, str, bool], int] = defaultdict(int)  # Counter is slower at this.
         self._verdicts: dict[tuple[str, str, bool], bool] = {}
 
     def keeps(self, source: str, language: str = "", suppressed: bool = False) -> bool:
