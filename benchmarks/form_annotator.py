@@ -40,7 +40,7 @@ from medanno.metrics.forms import pair_scores, resampling_groups
 from medanno.models.forms.contextual import ContextualAnnotator
 from medanno.models.forms.sbert import PAPER_MODELS, SentenceAnnotator
 from medanno.predictions import FormPrediction
-from medanno.translators.glossary import built_in_entries, small_words
+from medanno.translators.glossary import Entries, built_in_entries, small_words
 
 M1 = PAPER_MODELS["M1"]
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -60,7 +60,7 @@ def paper(name: str) -> SentenceAnnotator:
 
 def best(**settings: Any) -> ContextualAnnotator:
     system = ContextualAnnotator(**settings)
-    system.encoders = [encoder(name, 1 + system.drop_tags) for name in system.encoder]
+    system.encoders = [encoder(name, system.clean_up) for name in system.encoder]
     system.create_layers()
     return system
 
@@ -80,7 +80,10 @@ STEPS = {
 @contextmanager
 def small_words_only() -> Iterator[None]:
     """Leaves the built-in glossary only its articles and prepositions."""
-    with patch.object(reading, "built_in_entries", lambda: {key: built_in_entries()[key] for key in small_words()}):
+    def entries(language: str = "de") -> Entries:
+        return {key: built_in_entries(language)[key] for key in small_words(language)}
+
+    with patch.object(reading, "built_in_entries", entries):
         yield
 
 

@@ -51,7 +51,7 @@ def _one_question(setting: Setting) -> str:
     terminology = setting.scratch / "latency/terminology.csv"
     write_table(terminology, ["concept_id", "name"], enumerate(names_of(setting, setting.size(NAMES))))
     for name in CURRENT["encoder"]:
-        write_generated_index(FormData(terminology=str(terminology)).wordings(2), name)
+        write_generated_index(FormData(terminology=str(terminology)).wordings(3), name)
     annotator = medanno.load("forms/best", setting.device, data={"terminology": terminology, "language": "de"})
     models = [SentenceTransformer(name, device=str(setting.device)) for name in CURRENT["encoder"]]
     questions = [[f"Wie stark war der Husten an Tag {n}?"] for n in range(CALLS)]

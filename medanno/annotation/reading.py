@@ -150,9 +150,8 @@ class FormReader:
         if NONE in self.glossary:
             return WordForWord(self.wordings, finds_cognates=False)
         own = table_entries(glossary_files(self.glossary), language)
-        if language != "de":
-            return WordForWord(self.wordings, own, finds_cognates=language != "en")
-        return WordForWord(self.wordings, own, built_in_entries(), ding_entries() if DING in self.glossary else {})
+        ding = ding_entries() if language == "de" and DING in self.glossary else {}
+        return WordForWord(self.wordings, own, built_in_entries(language), ding, language != "en", language)
 
     def _language_of(self, questions: Sequence[Question]) -> str:
         """For a form that states none: that of most words which are only German, only English, or neither (empty)."""

@@ -5,19 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice, product
 
+from medanno.annotation.morphology import (
+    GERMAN_ENDINGS,
+    MIN_PART,
+    PART_ENDINGS,
+    SPANISH_ENDINGS,
+    Endings,
+    dictionary_forms,
+    spellings,
+)
 from medanno.annotation.vocabulary import Senses, stems
 from medanno.annotation.wordings import Wordings
 from medanno.translators.glossary import TOKEN, Entries, entry_key, small_words
 
 # The weight of a source's first sense. Each further one has STEP less.
 GLOSSARY, COGNATE, PARTS, DING, STEP = 1.0, 0.9, 0.75, 0.6, 0.06
-MAX_PHRASE, MAX_SENSES, MIN_PART, MIN_COGNATE, MAX_COMPOUND = 6, 8, 3, 5, 60
+MAX_PHRASE, MAX_SENSES, MIN_COGNATE, MAX_COMPOUND = 6, 8, 5, 60
 NAMES_SEARCHED, NAMES_VOTING, VOTE = 40, 3, 1.0
-# German endings, and what takes their place in a dictionary's form: "Schmerzen", "Vaskulitiden", "Geburts-", "Hüft-".
-PLAIN_ENDINGS = [(ending, "") for ending in ("", "n", "e", "s", "en", "er", "es")]
-PART_ENDINGS = [*PLAIN_ENDINGS, ("", "e"), ("", "en")]
-ENDINGS = [*PLAIN_ENDINGS, ("em", ""), ("ern", ""), ("er", "e"), ("es", "e"), ("em", "e"), ("t", "en")]
-ENDINGS += [("iden", "is"), ("en", "us"), ("en", "um"), ("a", "um")]
 SHARED_PART = re.compile(r"(?<=[a-zß-ÿ])-(?=(?:, \w+-)*(?: (?:und|oder|bzw\.) | ?/ ?)(?P<compound>\w+))")
 SIGNS = {"+": "positive", "-": "negative", "↑": "increased", "↓": "decreased"}
 SIGNED = re.compile(r"(?!(?:Ca|Mg|Fe|Zn|Cu|NH|HCO|PO|SO)\d)(?P<word>Rh|[A-Z]\w*[A-Z\d])(?P<sign>[-+])")  # No ion.
@@ -40,10 +44,19 @@ class WordForWord:
     built_in: Entries = field(default_factory=dict)
     ding: Mapping[str, str] = field(default_factory=dict)
     finds_cognates: bool = True
+    language: str = "de"
+
+    @property
+    def _endings(self) -> Endings:
+        return SPANISH_ENDINGS if self.language == "es" else GERMAN_ENDINGS
+
+    @property
+    def _is_german(self) -> bool:
+        return self.language == "de" and bool(self.built_in or self.ding)
 
     def read(self, text: str) -> list[Senses]:
         """The longest phrase comes first, then the word less its ending, then its parts. An unknown word is kept."""
-        text = ROMAN_DEGREE.sub(r"\1. Grades", text) if self.built_in else text
+        text = ROMAN_DEGREE.sub(r"\1. Grades", text) if self._is_german else text
         words = [self._ranked(senses) for clause in PUNCTUATION.split(text) for senses in self._clause(clause)]
         return self._as_names_have_them([senses for senses in words if "" not in senses])
 
@@ -51,13 +64,13 @@ class WordForWord:
         """Whether a dictionary has the word, or its parts."""
         return (
             word in self.built_in
-            or self._is_listed(word, ENDINGS)
+            or self._is_listed(word, self._endings)
             or 0 < len(self._split(entry_key(word))) <= len(word) / 5
         )
 
     def is_entry(self, text: str) -> bool:
         """Whether all of the text is one entry of a glossary. Ding's are too many-sided to count."""
-        keys = [text, *_forms(entry_key(text), ENDINGS)]
+        keys = [text, *dictionary_forms(entry_key(text), self._endings)]
         return any(key in self.own or key in self.built_in for key in keys)
 
     def completed(self, text: str) -> str:
@@ -66,14 +79,14 @@ class WordForWord:
         def with_last_part(found: re.Match[str]) -> str:
             compound = found["compound"]
             for at in range(MIN_PART, len(compound) - MIN_PART):
-                if self._is_listed(compound[:at], PART_ENDINGS) and self._is_listed(compound[at:], ENDINGS):
+                if self._is_listed(compound[:at], PART_ENDINGS) and self._is_listed(compound[at:], self._endings):
                     return compound[at:]
             return found[0]
 
         return SHARED_PART.sub(with_last_part, text)
 
-    def _is_listed(self, word: str, endings: Sequence[tuple[str, str]]) -> bool:
-        return any(form in self.built_in or form in self.ding for form in _forms(entry_key(word), endings))
+    def _is_listed(self, word: str, endings: Endings) -> bool:
+        return any(form in self.built_in or form in self.ding for form in dictionary_forms(entry_key(word), endings))
 
     def _as_names_have_them(self, words: list[Senses]) -> list[Senses]:
         """Prefers the senses that stand together in the names which are nearest to all the words."""
@@ -132,17 +145,17 @@ class WordForWord:
             return [_weighted(self.built_in[key], GLOSSARY)]
         if len(word) < 2 or not word.isalpha() or (len(word) < 6 and not word[1:].islower()):
             return [{word: GLOSSARY}]
-        whole, parts = self._inflected(key, ENDINGS, word), self._split(key)
+        whole, parts = self._inflected(key, self._endings, word), self._split(key)
         if not whole:
             return parts or [{word: GLOSSARY}]
-        is_settled = key in self.built_in or any(form in self.own for form in _forms(key, ENDINGS))
+        is_settled = key in self.built_in or any(form in self.own for form in dictionary_forms(key, self._endings))
         is_settled |= any(key.startswith(small) for small in small_words() if len(small) > MIN_PART)  # "Unterschrift"
         return [
             whole if is_settled or not 0 < len(parts) <= (len(key) + 1) / 5 else _merged(self._joined(parts), whole)
         ]
 
-    def _inflected(self, key: str, endings: Sequence[tuple[str, str]], word: str = "") -> Senses:
-        forms = _forms(key, endings)
+    def _inflected(self, key: str, endings: Endings, word: str = "") -> Senses:
+        forms = dictionary_forms(key, endings)
         if found := next((self.own[form] for form in forms if form in self.own), None):
             return _weighted(found, GLOSSARY)
         senses: Senses = {}
@@ -150,7 +163,8 @@ class WordForWord:
         for place, form in enumerate(listed):
             senses = {sense: weight - 0.1 * place for sense, weight in self._in_ding(form).items()} | senses
         is_long = self.finds_cognates and len(key) >= MIN_COGNATE
-        if is_long and (cognate := self.wordings.vocabulary.cognate(word or key)):
+        cognates = map(self.wordings.vocabulary.cognate, spellings(word or key, self.language) if is_long else ())
+        if cognate := next(filter(None, cognates), ""):
             # A short word that Ding translates otherwise is mostly a false friend.
             is_likely = not senses or len(key) > 7 or stems(cognate) in map(stems, senses)
             senses[cognate] = COGNATE if is_likely else DING - 0.1
@@ -165,8 +179,7 @@ class WordForWord:
     def _split(self, key: str) -> list[Senses]:
         """The cheapest split of a German compound: few and long parts, which the terminology uses."""
         best: dict[int, tuple[float, list[Senses]]] = {0: (0, [])}
-        is_german = bool(self.built_in or self.ding)
-        for end in range(MIN_PART, len(key) + 1) if is_german and len(key) <= MAX_COMPOUND else ():
+        for end in range(MIN_PART, len(key) + 1) if self._is_german and len(key) <= MAX_COMPOUND else ():
             for start in [at for at in best if MIN_PART <= end - at < len(key) and not 0 < len(key) - end < MIN_PART]:
                 cost, senses = self._part(key[start:end], start == 0, end == len(key))
                 if senses and (end not in best or best[start][0] + cost < best[end][0]):
@@ -178,7 +191,7 @@ class WordForWord:
         """What it costs as a part of a compound, and its senses."""
         affixes = [f"-{part}", f"-{part[:-1]}"] if is_last else [f"{part}-"]
         affix = next((self.built_in[own] for own in affixes if own in self.built_in), ())
-        senses = self._inflected(part, ENDINGS if is_last else PART_ENDINGS) | _weighted(affix, GLOSSARY)
+        senses = self._inflected(part, self._endings if is_last else PART_ENDINGS) | _weighted(affix, GLOSSARY)
         if senses and (affix or not self._is_small(part) or (is_first and len(part) > MIN_PART)):
             is_doubtful = len(part) == MIN_PART and not affix and part not in self.built_in
             unused = 1 - max(map(self.wordings.vocabulary.share_known, senses))
@@ -201,17 +214,10 @@ class WordForWord:
 
     def _is_small(self, word: str) -> bool:
         """Whether it is an article, a preposition or the like, for which Ding has only misleading senses."""
-        return (key := entry_key(word)) in self.built_in and key in small_words()
+        return (key := entry_key(word)) in self.built_in and key in small_words(self.language)
 
     def _in_ding(self, key: str) -> Senses:
         return _weighted(self.ding[key].split("|"), DING) if key in self.ding else {}
-
-
-def _forms(key: str, endings: Sequence[tuple[str, str]]) -> list[str]:
-    fitting = [
-        (old, new) for old, new in endings if key.endswith(old) and len(key) - len(old) >= min(len(key), MIN_PART)
-    ]
-    return [key.removesuffix(old) + new for old, new in fitting]
 
 
 def _merged(one: Senses, other: Senses) -> Senses:

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 
 from medanno.annotation.cleanup import SEMANTIC_TAG, clean_name, find_acronyms, without_loinc_axes
 from medanno.annotation.prefixes import Prefixes
+from medanno.annotation.short_names import MIN_SHARE, RESIDUAL, with_short_names
 from medanno.annotation.spelling import SpellingIndex
 from medanno.annotation.vocabulary import Vocabulary, words_by_stem
 from medanno.cache.arrays import DAMAGE, Strings, mapped, mapped_offsets, save_array
@@ -34,11 +35,14 @@ class Wordings:
     A wording is a distinct cleaned name. Wordings, groups and concepts go by number, concepts in id order.
 
     A change to the clean-up needs a new `version`. Version 2 drops SNOMED CT's tags, such as "(disorder)".
+    Version 3 adds a classification's short names. A version that changes nothing shares the files of the one before.
     """
 
     def __init__(self, terminology: Terminology, version: int = 1) -> None:
         self.terminology, self.folder = terminology, terminology.folder
-        if version > 1 and not _has_tags(terminology):  # Then both versions share their files, and their indexes.
+        if version == 3 and _share(terminology, RESIDUAL) < MIN_SHARE:
+            version = 2
+        if version == 2 and not _share(terminology, SEMANTIC_TAG):
             version = 1
         self.file_prefix = f"wordings-v{version}."
         try:
@@ -48,7 +52,7 @@ class Wordings:
                 os.access(terminology.folder, os.W_OK),
                 f"{terminology.folder}: has no whole set of cleaned names, and is read-only. Use a copy.",
             )
-            _write(terminology, self.file, drops_tags=version > 1)
+            _write(terminology, self.file, version)
             self._open()
 
     def file(self, part: str) -> Path:
@@ -121,19 +125,22 @@ class _Runs:
         save_array(Path(f"{path}.starts.npy"), np.asarray(starts, np.int64))
 
 
-def _has_tags(terminology: Terminology) -> bool:
-    def search() -> bool:
-        return bool(pc.any(pc.match_substring_regex(as_column(terminology.texts), SEMANTIC_TAG.pattern)).as_py())
+def _share(terminology: Terminology, pattern: re.Pattern[str]) -> float:
+    """Of the texts that have the pattern."""
+    texts = terminology.texts
 
-    return memoised("semantic-tags", terminology.manifest if len(terminology.texts) > 100_000 else None, search)
+    def search() -> float:
+        return pc.match_substring_regex(as_column(texts), pattern.pattern).true_count / len(texts)
+
+    return memoised("name-patterns", (terminology.manifest, pattern.pattern) if len(texts) > 100_000 else None, search)
 
 
-def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bool) -> None:
+def _write(terminology: Terminology, file: Callable[[str], Path], version: int) -> None:
     """Two processes may do this at once: both write the same bytes, and each file appears whole."""
     acronyms, prefixes = find_acronyms(terminology.texts), Prefixes(terminology.texts)
 
     def cleaned(name: str, is_from_loinc: bool) -> tuple[str, str]:
-        instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name) if drops_tags and name.endswith(")") else name)
+        instrument, text = prefixes.split(SEMANTIC_TAG.sub("", name) if version > 1 and name.endswith(")") else name)
         if is_from_loinc:
             instrument = instrument or "".join(LOINC_INSTRUMENT.findall(text))
             text = without_loinc_axes(text) or text
@@ -147,9 +154,13 @@ def _write(terminology: Terminology, file: Callable[[str], Path], drops_tags: bo
     id_rows, concepts = numbered(ids)
     write_rows(file("concept_ids"), ids, id_rows)
     Strings.write(file("acronyms"), sorted(acronyms))
-    entries, starts = distinct_pairs(texts, pa.array(concepts))  # A concept keeps its first name of each wording.
-    write_rows(file("texts"), texts, entries[starts])
-    starts = np.append(starts, len(entries))
+    entries = np.arange(len(texts))
+    if version > 2:
+        positions, wordings = zip(*with_short_names(texts.tolist(), ids.tolist()), strict=True)
+        entries, texts = np.array(positions), pa.array(wordings, texts.type)
+    kept, starts = distinct_pairs(texts, pa.array(concepts[entries]))  # A concept's first name of each wording.
+    write_rows(file("texts"), texts, kept[starts])
+    entries, starts = entries[kept], np.append(starts, len(kept))
     _Runs.write(file("concepts"), concepts[entries], starts)
     _Runs.write(file("name_rows"), np.repeat(np.arange(len(sizes)), sizes)[entries], starts)
     members, their_groups = _memberships(concepts, groups, instruments)

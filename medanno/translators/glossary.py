@@ -11,7 +11,7 @@ from medanno.errors import InputError, require
 from medanno.formats.languages import base_language, is_language, language_tag
 from medanno.formats.tables.table import read_table
 
-BUILT_IN = Path(__file__).with_name("clinical_german.txt")
+BUILT_IN = {"de": "clinical_german.txt", "es": "clinical_spanish.txt"}
 # A number; a word with its dot or its sign, as in "HER2-"; or a sign that means something.
 TOKEN = re.compile(r"\d+(?:[-.,/]\d+)+|[^\W_]+(?:\.|\++(?!\w)|(?<![a-zß-ÿ])-(?!\w|,? (?:und|oder|bzw)))?|[<>≤≥↑↓%]=?")
 COLUMNS = {
@@ -20,6 +20,7 @@ COLUMNS = {
     "language": ("language", "lang"),
 }
 UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
+WITHOUT_ACCENTS = str.maketrans("áéíóú", "aeiou")
 INFLECTION = re.compile(r"(?<=\w{3})(?:e[nmrs]?|[ns])\b")
 
 Entries = Mapping[str, Sequence[str]]
@@ -33,23 +34,27 @@ def entry_key(text: str) -> str:
 
 
 @cache
-def built_in_entries() -> Entries:
+def built_in_entries(language: str = "de") -> Entries:
     """An abbreviation's key keeps its case, since "ALS" is not "als". A word part's key keeps its hyphen."""
     entries: dict[str, list[str]] = defaultdict(list)
-    for line in BUILT_IN.read_text("utf-8").splitlines():
-        german, _, english = line.partition("\t")
-        for word in german.split("; ") if line and not line.startswith("#") else ():
+    for line in _built_in_text(language).splitlines():
+        words, _, english = line.partition("\t")
+        for word in words.split("; ") if line and not line.startswith("#") else ():
             is_abbreviation = word.isalnum() and (not word[1:].islower() or len(word) < 3) and not word.islower()
             key = word if is_abbreviation else "-" * word.startswith("-") + entry_key(word) + "-" * word.endswith("-")
             entries[key] += english.split("; ")
-    return dict(entries)
+    return {key.translate(WITHOUT_ACCENTS): senses for key, senses in entries.items()} | entries
 
 
 @cache
-def small_words() -> frozenset[str]:
+def small_words(language: str = "de") -> frozenset[str]:
     """The keys under the built-in glossary's heading "Small words"."""
-    lines = BUILT_IN.read_text("utf-8").partition("# Small words\n")[2].partition("\n\n")[0].splitlines()
+    lines = _built_in_text(language).partition("# Small words\n")[2].partition("\n\n")[0].splitlines()
     return frozenset(entry_key(word) for line in lines for word in line.partition("\t")[0].split("; "))
+
+
+def _built_in_text(language: str) -> str:
+    return Path(__file__).with_name(BUILT_IN[language]).read_text("utf-8") if language in BUILT_IN else ""
 
 
 def table_entries(paths: Iterable[Path], language: str) -> Entries:

@@ -84,7 +84,7 @@ class ContextualAnnotator(Annotator):
     reading_weights: list[float] = field(default_factory=CURRENT["reading_weights"].copy)
     """The English reading's share in each encoder's vector, beside the question's. For any other number, 0.5."""
     structure: bool = True
-    """Find a question's term, the terms that it joins, its negation, and the heading that it depends on."""
+    """Find a question's term, joined terms, negation and heading; and the short names of a classification's codes."""
     chat_model: str | None = None
     """The model that the translator chat asks, at OPENAI_BASE_URL."""
 
@@ -121,6 +121,11 @@ class ContextualAnnotator(Annotator):
         return self.calibrate
 
     @property
+    def clean_up(self) -> int:
+        """The version of `Wordings` that it reads."""
+        return 2 + self.structure if self.drop_tags else 1
+
+    @property
     def is_calibrated(self) -> bool:
         has_settings = any({name: getattr(self, name) for name in own} == own for own in CALIBRATIONS)
         return self.calibrate or (has_settings and set(as_list(self.pooling)) == {"default"})
@@ -134,7 +139,7 @@ class ContextualAnnotator(Annotator):
     def load_pretrained(self) -> None:
         names = [PAPER_MODELS.get(name, name) for name in as_list(self.encoder)]
         poolings = self.pooling if isinstance(self.pooling, list) else [self.pooling] * len(names)
-        reading: dict[str, Any] = {"cleans": 1 + self.drop_tags, "prompts": (self.query_prompt, self.name_prompt)}
+        reading: dict[str, Any] = {"cleans": self.clean_up, "prompts": (self.query_prompt, self.name_prompt)}
         # A faulty table fails before a model is downloaded. Its encoding is judged later, with the data's at hand.
         with stated_encoding(STATED_ENCODING.get() or "latin-1"):
             table_entries(glossary_files(as_list(self.glossary)), "")
