@@ -80,6 +80,7 @@ STEPS = {
 @contextmanager
 def small_words_only() -> Iterator[None]:
     """Leaves the built-in glossary only its articles and prepositions."""
+
     def entries(language: str = "de") -> Entries:
         return {key: built_in_entries(language)[key] for key in small_words(language)}
 

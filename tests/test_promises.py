@@ -13,7 +13,9 @@ import torch
 
 import medanno
 from medanno import predictions
+from medanno.annotation.wordings import Wordings
 from medanno.arguments import python_only
+from medanno.cache.terminologies import Terminology
 from medanno.cache.translations import cached_translations
 from medanno.cli.main import COMMANDS
 from medanno.datamodules.tasks import DATA_CLASSES
@@ -65,6 +67,18 @@ def test_a_stored_cache_serves_without_any_encoder_running(cold_cache, monkeypat
     preprocessing, image = Preprocessing(8, [0] * 3, [1] * 3, "bilinear"), make.HERE / make.IMAGES[0]
     pixels = store_pixels(preprocessing, {image_digest(image): None}).read([image_digest(image)])[0]
     assert np.allclose(pixels, preprocessing.pixels(open_image(image)), atol=2)
+
+
+def test_stored_cleaned_names_are_those_of_today(tmp_path, monkeypatch):
+    def content(folder):
+        wordings = Wordings(Terminology(folder), 3)
+        return list(wordings.texts), wordings.concepts_of(np.arange(len(wordings.texts)))[1].tolist()
+
+    stored = make.HERE / "cleaned-names-v3"
+    new = content(shutil.copytree(stored, tmp_path / "new", ignore=shutil.ignore_patterns("wordings-*")))
+    monkeypatch.setattr("medanno.annotation.wordings._write", None)
+    assert content(stored) == new
+    assert new == (["Cough", "Migraine", "Migraine, category of codes", "Migraine, unspecified"], [2, 1, 0, 1])
 
 
 def public_surface():

@@ -20,6 +20,10 @@ SPANISH_TO_ENGLISH = {
     r"(?<=[ao])ri[oa]s?$": "ry",
     r"ad[oa]s?$": "ated",
     r"pl[eé]j": "pleg",
+    r"oide[oa]?s?$": "oid",
+    r"gluc(?=em|osur)": "glyc",
+    r"junt": "junct",
+    r"quíst": "cyst",
     r"linf": "lymph",
     r"^inm": "imm",
 }

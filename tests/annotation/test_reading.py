@@ -52,6 +52,29 @@ def test_a_reading_from_the_built_in_glossary(wordings, question, reading):
     assert english(wordings, question) == [reading]
 
 
+@pytest.mark.parametrize(
+    ("question", "reading"),
+    [
+        ("HTA", "hypertension"),
+        ("Tos seca", "cough dry"),
+        ("Fracturas de las costillas", "fracture of rib"),
+        ("dolor toracico", "pain chest"),
+        ("Recuento de plaquetas (mg/dl)", "count of platelet"),
+        ("Ojo III°", "eye III"),
+        ("Xyzzyojo en los pulmones", "Xyzzyojo in lung"),
+    ],
+)
+def test_a_spanish_reading(wordings, question, reading):
+    assert english(wordings, question, language="es") == [reading]
+
+
+def test_spanish_cognates_are_found_by_their_english_spelling(tmp_path):
+    names = Wordings(stored(tmp_path, [Name("C1", "Spasticity, infection and venous lymphedema", "X")]))
+    assert english(names, "espasticidad, infecciones, linfedema", language="es") == [
+        "spasticity, infection, lymphedema"
+    ]
+
+
 def test_a_glossarys_entry_is_searched_in_english_alone_too(wordings):
     assert [query.text for query in read(wordings, "Thrombozyten").queries] == ["Thrombozyten", "platelet"]
     assert [query.text for query in read(wordings, "Hodenatrophie").queries] == ["Hodenatrophie"]

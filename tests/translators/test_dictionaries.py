@@ -78,7 +78,12 @@ def test_the_built_in_glossary_tells_abbreviations_from_words():
     entries = built_in_entries()
     assert (entries["ALS"][0], entries["als"][0]) == ("amyotrophic lateral sclerosis", "than")
     assert (entries["art."], entries["art"], entries["-itis"]) == (["arterial"], ["type"], ["inflammation"])
-    assert all(line.count("\t") <= 1 and "=" not in line for line in BUILT_IN.read_text("utf-8").splitlines())
+
+
+@pytest.mark.parametrize("language", BUILT_IN)
+def test_a_built_in_glossary_has_one_entry_a_line(language):
+    senses = [sense for own in built_in_entries(language).values() for sense in own]
+    assert len(senses) > 1000 and not any(set(sense) & set("\t=|") for sense in senses)
 
 
 def test_a_table_gives_the_rows_of_a_language(tmp_path):
