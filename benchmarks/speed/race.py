@@ -151,7 +151,7 @@ def matmul_peak(setting: Setting) -> float:
 
 def _serve(side: Side, pipe: Connection, setting: Setting, cache: Path | None) -> None:
     ctypes.CDLL(None).malloc_trim(0)  # Else it would fill what the parent has freed, and seem to need nothing.
-    inherited = _private_gib()
+    inherited = private_gib()
     work = side()
     pipe.send(None)
     while pipe.recv():
@@ -167,17 +167,17 @@ def _serve(side: Side, pipe: Connection, setting: Setting, cache: Path | None) -
 
 @contextmanager
 def _watched_memory() -> Iterator[list[float]]:
-    readings, done = [_private_gib()], threading.Event()
+    readings, done = [private_gib()], threading.Event()
 
     def watch() -> None:
         while not done.wait(0.05):
-            readings.append(_private_gib())
+            readings.append(private_gib())
 
     threading.Thread(target=watch, daemon=True).start()
     yield readings
     done.set()
 
 
-def _private_gib() -> float:
+def private_gib(process: int | str = "self") -> float:
     """Without mapped files, such as an index or weights, whose pages the system shares and may drop."""
-    return int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) / 2**20
+    return int(Path(f"/proc/{process}/status").read_text().partition("RssAnon:")[2].split()[0]) / 2**20

@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryFile
+from typing import NamedTuple
 
-from benchmarks.speed.lazy import write_names_and_form
-from benchmarks.speed.race import Setting
+from benchmarks.speed.lazy import QUESTIONS, write_names_and_form
+from benchmarks.speed.race import Setting, private_gib
 
 HERE = Path(__file__).parents[2]
 PREPARE = """
@@ -29,45 +32,72 @@ for encoder in CURRENT["encoder"]:
 """
 
 
-def beside_release(setting: Setting) -> None:
-    if not (release := setting.release):
-        return print("\nbeside_release needs --release DIR")
-    root, count = setting.scratch / "release", setting.size(1_000_000)
-    print("\nbeside the release")
-    write_names_and_form(setting, root, 10 * count, 20)
-    seconds = [
-        _seconds(code, root / f"all-{n}", "-c", PREPARE, f"{root}/terminology.csv")
-        for n, code in enumerate([release, HERE])
-    ]
-    _show(f"reading, cleaning and spelling {10 * count:,} names", *seconds)
+class Cost(NamedTuple):
+    seconds: float
+    gib: float
 
-    write_names_and_form(setting, root, count, 70)
-    line = f"-m medanno predict {root}/form.txt --data.terminology {root}/terminology.csv --out {root}/run.csv"
-    line += f" --overwrite {setting.device_flags} --config"
-    theirs = _seconds(release, root / "theirs", *f"{line} forms/best --data.lazy true".split())
-    ours = _seconds(HERE, root / "ours", *f"{line} forms/fast".split())
-    _show(f"a first form on {count:,} names, forms/fast", theirs, ours)
 
-    _seconds(release, root / "theirs", "-c", INDEX, f"{root}/terminology.csv")
-    _seconds(HERE, root / "ours", "-c", INDEX, f"{root}/terminology.csv")
-    sides = [(release, "theirs", "forms/best"), (HERE, "ours", "forms/best"), (HERE, "ours", "forms/fast")]
-    turns = []
-    for number in range(setting.rounds + 1):  # The first turn checks the indexes' files, and does not count.
+def preparing_beside_release(setting: Setting) -> None:
+    root, count = setting.scratch / "preparing", setting.size(10_000_000)
+    write_names_and_form(setting, root, count, 1)
+    costs = [_run(code, root / side, "-c", PREPARE, f"{root}/terminology.csv") for side, code in _sides(setting)]
+    _show(f"reading, cleaning and spelling {count:,} names", *costs)
+
+
+def first_form_beside_release(setting: Setting) -> None:
+    root, count = setting.scratch / "first", setting.size(1_000_000)
+    write_names_and_form(setting, root, count, QUESTIONS)
+    pairs = zip(_sides(setting), ["forms/best --data.lazy true", "forms/fast"], strict=True)
+    _show(f"a first form on {count:,} names, forms/fast", *(_predict(setting, root, *s, recipe) for s, recipe in pairs))
+
+
+def warm_form_beside_release(setting: Setting) -> None:
+    """The indexes are generated. The first turn checks their files, and does not count."""
+    root, count, (theirs, ours) = setting.scratch / "warm", setting.size(60_000), _sides(setting)
+    write_names_and_form(setting, root, count, 1)
+    for side, code in (theirs, ours):
+        _run(code, root / side, "-c", INDEX, f"{root}/terminology.csv")
+    sides, turns = [(*theirs, "forms/best"), (*ours, "forms/best"), (*ours, "forms/fast")], []
+    for number in range(setting.rounds + 1):
         (root / "form.txt").write_text("".join(f"Wie stark war Symptom {n} in Woche {number}?\n" for n in range(20)))
-        turns.append([_seconds(code, root / cache, *f"{line} {recipe}".split()) for code, cache, recipe in sides])
-    theirs, best, fast = map(median, zip(*turns[1:], strict=True))
-    _show("20 questions on their warm index", theirs, best)
-    _show("the same with forms/fast", theirs, fast)
+        imports = _run(HERE, root, "-c", "import pytorch_lightning, sentence_transformers")
+        turns.append([*(_predict(setting, root, *side) for side in sides), imports])
+    release, *costs = (Cost(*map(median, zip(*own, strict=True))) for own in zip(*turns[1:], strict=True))
+    works = (
+        f"20 questions on a warm index of {count:,} names",
+        "the same with forms/fast",
+        "only the libraries' imports",
+    )
+    for work, cost in zip(works, costs, strict=True):
+        _show(work, release, cost)
 
 
-def _show(work: str, theirs: float, ours: float) -> None:
-    print(f"  {work:56}{theirs:8.1f} s, now {ours:6.1f} s, {theirs / ours:.2f} times as fast", flush=True)
+def _sides(setting: Setting) -> list[tuple[str, Path]]:
+    assert setting.release
+    return [("theirs", setting.release), ("ours", HERE)]
 
 
-def _seconds(code: Path, cache: Path, *arguments: str) -> float:
+def _predict(setting: Setting, root: Path, side: str, code: Path, recipe: str) -> Cost:
+    line = f"-m medanno predict {root}/form.txt --data.terminology {root}/terminology.csv --out {root}/run.csv"
+    return _run(code, root / side, *f"{line} --overwrite {setting.device_flags} --config {recipe}".split())
+
+
+def _show(work: str, theirs: Cost, ours: Cost) -> None:
+    before, now = (f"{cost.seconds:6.1f} s in {cost.gib:.2f} GiB" for cost in (theirs, ours))
+    print(f"{work:52}{before}, now {now}: {theirs.seconds / ours.seconds:.2f} times as fast", flush=True)
+
+
+def _run(code: Path, cache: Path, *arguments: str) -> Cost:
     """Python finds medanno in its working folder first."""
-    environment, start = {**os.environ, "MEDANNO_CACHE": str(cache), "PYTHONPATH": str(code)}, time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], cwd=code, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return time.perf_counter() - start
+    environment = {**os.environ, "MEDANNO_CACHE": str(cache), "PYTHONPATH": str(code)}
+    start, peak = time.perf_counter(), 0.0
+    with TemporaryFile("w+") as log:
+        process = subprocess.Popen([sys.executable, *arguments], cwd=code, env=environment, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(OSError, IndexError):  # It has just ended.
+                peak = max(peak, private_gib(process.pid))
+            time.sleep(0.05)
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(log.read())
+    return Cost(time.perf_counter() - start, peak)

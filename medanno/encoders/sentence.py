@@ -3,10 +3,11 @@
 import hashlib
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
-from itertools import accumulate, chain
+from itertools import accumulate, chain, count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -115,8 +116,8 @@ class SentenceEncoder:
                 began, done, advice = time.monotonic(), 0, if_slow
                 for batch in _batches(missing, 16 * batch_size(device, CPU_BATCH, DEVICE_BATCH)):
                     yield batch, finite(encode([text_of[digest] for digest in batch]), self.name)
-                    bar.update(count := sum(map(_length, batch)))
-                    done, seconds = done + count, time.monotonic() - began
+                    bar.update(size := sum(map(_length, batch)))
+                    done, seconds = done + size, time.monotonic() - began
                     wait = seconds * passes * tokens / done
                     if advice and seconds > SETTLED_SECONDS and wait > SLOW_SECONDS:
                         note(f"Embedding all names will take about {wait / 60:.0f} minutes. {advice}")
@@ -135,12 +136,13 @@ class SentenceEncoder:
     @torch.no_grad()
     def token_means(self, texts: Sequence[str]) -> Tensor:
         """The mean of each text's own token embeddings, on the CPU. No layer runs, so it is very cheap."""
+        numbers: dict[str, int] = defaultdict(count().__next__)  # Words repeat, and tokenising is most of the work.
+        words = [list(map(numbers.__getitem__, text.split())) for text in texts]
         options = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
-        rows = self.model.tokenizer(list(texts), truncation=True, max_length=64, **options)["input_ids"]
-        tokens = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
-        starts = torch.tensor([0, *accumulate(map(len, rows))][:-1])
-        table = self.model[0].auto_model.get_input_embeddings().weight
-        return nn.functional.embedding_bag(tokens.to(table.device), table, starts.to(table.device), mode="mean").cpu()
+        tokens = self.model.tokenizer([*numbers, ""], truncation=True, max_length=64, **options)["input_ids"]
+        sums = _summed_rows(self.model[0].auto_model.get_input_embeddings().weight, tokens).cpu()
+        sizes = torch.tensor(list(map(len, tokens)), dtype=sums.dtype)[:, None]
+        return _summed_rows(sums, words) / _summed_rows(sizes, words).clamp(min=1)
 
     def forward(self, texts: list[str], device: torch.device) -> Tensor:
         """With gradients. Dropout stays off, so that the number of processes does not change them."""
@@ -204,6 +206,12 @@ def _has_own_pooling(name: str) -> bool:
     if Path(name).is_dir():
         return any((folder / "modules.json").is_file() for folder in (Path(name), Path(name).parent))
     return isinstance(try_to_load_from_cache(name, "modules.json"), str)
+
+
+def _summed_rows(table: Tensor, bags: Sequence[Sequence[int]]) -> Tensor:
+    rows = torch.from_numpy(np.fromiter(chain.from_iterable(bags), np.int64))
+    starts = torch.tensor([0, *accumulate(map(len, bags))][:-1])
+    return nn.functional.embedding_bag(rows.to(table.device), table, starts.to(table.device), mode="sum")
 
 
 def _length(digest: str) -> int:

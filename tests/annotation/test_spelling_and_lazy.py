@@ -38,6 +38,14 @@ def test_spelling_is_scikit_learns_tf_idf_and_finds_cognates(terms, monkeypatch)
     assert {term: texts[stored.nearest(term, 1)[0][0]] for term in pairs} == pairs
 
 
+def test_token_means_are_those_of_whole_texts(sentence_model):
+    encoder = sentence.SentenceEncoder(str(sentence_model))
+    texts = ["pain in the pain clinic", "C-reactive protein (serum)", "pain"]
+    table = encoder.model[0].auto_model.get_input_embeddings().weight
+    rows = encoder.model.tokenizer(texts, add_special_tokens=False)["input_ids"]
+    assert torch.allclose(encoder.token_means(texts), torch.stack([table[row].mean(0) for row in rows]), atol=1e-6)
+
+
 def test_search_by_term_and_by_id(cli, terms, sentence_model, tmp_path):
     flags = f"--model.encoder {sentence_model} --data.terminology {terms}"
     assert cli(f"search Harninkontinenz {flags} --model.spelling 9 --count 2 --json").json[0]["concept_id"] == "X:2"
