@@ -29,7 +29,7 @@ from medanno.formats.forms import Question
 from medanno.formats.languages import base_language
 from medanno.translators.chat import Rewrite
 from medanno.translators.ding import ding_entries
-from medanno.translators.glossary import built_in_entries, table_entries
+from medanno.translators.glossary import BUILT_IN, built_in_entries, table_entries
 
 DING, NONE = "ding", "none"
 HANDICAP = 0.05
@@ -154,12 +154,13 @@ class FormReader:
         return WordForWord(self.wordings, own, built_in_entries(language), ding, language != "en", language)
 
     def _language_of(self, questions: Sequence[Question]) -> str:
-        """For a form that states none: that of most words which are only German, only English, or neither (empty)."""
+        """For a form that states none: that of most of its words. Empty if most are in no known language."""
         if NONE in self.glossary:
             return ""
-        german, votes = self._word_for_word("de"), Counter({"de": 0, "en": 0, "": 0})
+        votes = Counter(dict.fromkeys([*BUILT_IN, "en", ""], 0))
         for word in (word for own in questions for word in WORD.findall(without_units(own.text)) if word.isalpha()):
             is_english = word.lower() in _common_english() or word.lower() in self.wordings.vocabulary
-            if len(word) > 1 and not ((is_german := german.knows(word)) and is_english):
-                votes["de" if is_german else "en" if is_english else ""] += 1
+            languages = [language for language in BUILT_IN if self._word_for_word(language).knows(word)]
+            if len(word) > 1 and not (languages and is_english):
+                votes.update(languages or ["en" if is_english else ""])
         return max(votes, key=votes.__getitem__)

@@ -87,10 +87,12 @@ NEGATION = re.compile(
     + _any_of(
         r"kein(?:e[mnrs]?|erlei)? nicht(?!~näher) nie(?:mals)? weder nein verneint ausschluss ausgeschlossen "
         r"frei~von \w+(?<!rei)frei(?:heit|e[mnrs]?)? not(?!~otherwise) none never neither denie[sd] ruled~out free~of "
-        "negative~for pas~d[e']\\w* aucune? ningun[ao]? nenhuma?"
+        "negative~for pas~d[e']\\w* aucune? ning[uú]n[ao]? nenhuma? nunca niega descartad[oa] ausencia~de "
+        "no~(?:tiene|tuvo|presenta|refiere|hay?)"
     )
     # "No" is "in the" in Portuguese, and "Diabetes ohne Komplikationen" negates no diabetes.
-    + r"|(?:^|: |\b(?:ha[sd]|have|is|are|was|with|ist|war|patient(?:in)?) )(?:no|ohne|without|sans|sin|sem)\b(?![.-])"
+    + r"|(?:^¿?|: |\b(?:ha[sd]|have|is|are|was|with|ist|war|patient(?:in)?|paciente) )"
+    + r"(?:no|ohne|without|sans|sin|sem|ni(?= .+ ni ))\b(?![.-])"
     + r"|^(?:abwesenheit|absence) | neg(?:ative?)?$| (?:absent|excluded)$"
 )
 NEGATED_IN_BRACKETS = re.compile(r"(?i)[(\[](?:nein|no|keine?|none|neg(?:\.|ative?)?|(?:nicht|not) \w+(?:en|t))[)\]]")
@@ -98,13 +100,14 @@ LACK = re.compile(r"(?i)\b(?:loss|lack\w*|missing|non\b|\w{3,}less(?:ness)?)\b|v
 RELATIVE = _any_of(
     r"(?:groß)?(?:mutter|vaters?|eltern) elternteils? geschwistern? bruders? schwester \w*verwandte[nr]? "
     r"\w*angehörige[nr]? \w*familie familienmitglied(?:ern?)? (?:grand)?(?:mother|father|parents?) siblings? brother "
-    "sister relatives family oma opa tante onkel sohn tochter aunt uncle"
+    "sister relatives family oma opa tante onkel sohn tochter aunt uncle madre padres? herman[oa]s? abuel[oa]s?"
 )
 FAMILY = re.compile(
     r"(?i)familien-?(?:anamne|geschichte)|family history|\(familiär\)"
     r"|familiäre? (?:vor)?(?:belast|häufung|gehäuft|erkrankungen)"
     r"|(?:mütt|vät)erlicherseits|(?:ant[eé]c[eé]dente?s|hist[oó]ria) famili"
-    rf"|\b(?:in|beim?|de[rs]|ist|war|sind|hat|hatten?|haben|leide[nt]|of|has|did|does) (?:\w+ ){{0,2}}{RELATIVE}"
+    rf"|\b(?:in|beim?|de[rs]|ist|war|sind|hat|hatten?|haben|leide[nt]|of|has|did|does|tiene|tuvo) "
+    rf"(?:\w+ ){{0,2}}{RELATIVE}"
     rf"|(?:^|\(){RELATIVE}|{RELATIVE}\W*$"
 )
 NEGATION_IN_NAME = re.compile(

@@ -149,7 +149,9 @@ class WordForWord:
         if not whole:
             return parts or [{word: GLOSSARY}]
         is_settled = key in self.built_in or any(form in self.own for form in dictionary_forms(key, self._endings))
-        is_settled |= any(key.startswith(small) for small in small_words() if len(small) > MIN_PART)  # "Unterschrift"
+        is_settled |= any(
+            key.startswith(small) for small in small_words(self.language) if len(small) > MIN_PART
+        )  # "Unterschrift"
         return [
             whole if is_settled or not 0 < len(parts) <= (len(key) + 1) / 5 else _merged(self._joined(parts), whole)
         ]

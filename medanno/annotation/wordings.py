@@ -40,7 +40,9 @@ class Wordings:
 
     def __init__(self, terminology: Terminology, version: int = 1) -> None:
         self.terminology, self.folder = terminology, terminology.folder
-        if version == 3 and _share(terminology, RESIDUAL) < MIN_SHARE:
+        # A read-only folder serves with the names that it has.
+        can_have_3 = os.access(self.folder, os.W_OK) or any(self.folder.glob("wordings-v3.*"))
+        if version == 3 and not (can_have_3 and _share(terminology, RESIDUAL) >= MIN_SHARE):
             version = 2
         if version == 2 and not _share(terminology, SEMANTIC_TAG):
             version = 1
@@ -126,11 +128,11 @@ class _Runs:
 
 
 def _share(terminology: Terminology, pattern: re.Pattern[str]) -> float:
-    """Of the texts that have the pattern."""
+    """The share of its texts that have the pattern."""
     texts = terminology.texts
 
     def search() -> float:
-        return pc.match_substring_regex(as_column(texts), pattern.pattern).true_count / len(texts)
+        return pc.match_substring_regex(as_column(texts), pattern.pattern).true_count / max(len(texts), 1)
 
     return memoised("name-patterns", (terminology.manifest, pattern.pattern) if len(texts) > 100_000 else None, search)
 

@@ -68,6 +68,24 @@ def test_a_spanish_reading(wordings, question, reading):
     assert english(wordings, question, language="es") == [reading]
 
 
+def test_a_spanish_form_is_recognised(wordings):
+    assert english(wordings, "Dolor de cabeza sin fiebre", language="") == ["headache without fever"]
+    assert english(wordings, "Mal de tête sans fièvre", language="") == ["Mal de tête sans fièvre"]
+
+
+@pytest.mark.parametrize(
+    ("question", "qualifier"),
+    [
+        *((text, "NEGATION") for text in ["Nunca ha tenido tos", "Ni tos ni fiebre", "Niega tos", "¿No tiene tos?"]),
+        *((text, "NEGATION") for text in ["Paciente sin tos", "Ausencia de tos", "Ningún dolor"]),
+        ("Madre con diabetes", "FAMILY"),
+        ("Linfoma no Hodgkin", "NONE"),
+    ],
+)
+def test_spanish_negations_and_relatives_qualify(wordings, question, qualifier):
+    assert read(wordings, question, language="es").qualifier.name == qualifier
+
+
 def test_spanish_cognates_are_found_by_their_english_spelling(tmp_path):
     names = Wordings(stored(tmp_path, [Name("C1", "Spasticity, infection and venous lymphedema", "X")]))
     assert english(names, "espasticidad, infecciones, linfedema", language="es") == [
