@@ -58,7 +58,8 @@ class SentenceFinetuning(EncoderSystem):
         self._wordings: Wordings
 
     def load_pretrained(self) -> None:
-        self.encoders = [QuestionEncoder(None, PAPER_MODELS.get(self.encoder, self.encoder), cleans=True)]
+        name = PAPER_MODELS.get(self.encoder, self.encoder)
+        self.encoders = [QuestionEncoder(None, name, cleans=ContextualAnnotator().clean_up)]
 
     def create_probe(self) -> ContextualAnnotator:
         self.encoders[0].freeze()  # Renews the fingerprint, in case other weights were loaded.
