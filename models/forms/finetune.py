@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from medanno.annotation import pairs
 from medanno.annotation.calibrations import LABSE
+from medanno.annotation.cleanup import wording_key
 from medanno.annotation.pairs import Triplet
 from medanno.annotation.wordings import Wordings
 from medanno.batches import Batch, Split
@@ -79,8 +80,10 @@ class SentenceFinetuning(EncoderSystem):
         for position, question in enumerate(batch.samples):
             concepts = self._wordings.numbers_of(question.gold)
             if right := sorted({row for concept in concepts for row in by_concept[concept]}):
-                vector = batch.inputs[key][position].numpy()
-                example = batch.texts[key][position], vector, pairs.nearest_of(vector, right, index), right
+                text, vector = batch.texts[key][position], batch.inputs[key][position].numpy()
+                # A name that equals the question teaches nothing.
+                others = [row for row in right if wording_key(self._wordings.texts[row]) != wording_key(text)]
+                example = text, vector, pairs.nearest_of(vector, others or right, index), right
                 examples += [example] * self.repeats
         confirmed = len(examples) // self.repeats
         for row, synonym in pairs.synonym_pairs(by_concept, self.synonyms, self.seed):
