@@ -32,10 +32,9 @@ QUICK_ON_CPU, QUICK_ON_GPU = 10_000, 500_000  # Names that are embedded in a few
 def saves_time(
     wordings: Wordings, encoders: Sequence[QuestionEncoder], queries: int, device: torch.device, fast: bool
 ) -> bool:
-    """Whether whole indexes take long, and need more new vectors than that many queries do. Every rank runs it."""
-    needed = FITTED_NAMES + queries * NEW_BY_QUERY
-    limit = max(QUICK_ON_CPU if device.type == "cpu" else QUICK_ON_GPU, needed)
-    if len(wordings.texts) <= limit:
+    """Whether whole indexes take long, and that many queries need only a part of them. Every rank runs it."""
+    limit = QUICK_ON_CPU if device.type == "cpu" else QUICK_ON_GPU
+    if len(wordings.texts) <= max(limit, FITTED_NAMES + queries * NEW_BY_QUERY):
         return False
     new = max(
         collectives.gather(max(names_to_embed(wordings, e.sentences, device, fast, e.name_prompt) for e in encoders))

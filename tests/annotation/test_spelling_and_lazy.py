@@ -89,6 +89,8 @@ def test_a_large_terminology_is_lazy_until_it_has_an_index(cli, sentence_model, 
         )
 
     assert is_lazy("forms/best")
+    monkeypatch.setattr(lazy, "NEW_BY_QUERY", len(names) - lazy.FITTED_NAMES - 1)
+    assert is_lazy("forms/best")  # The vectors of a large job do not make its second run the longer one.
     assert not list(cold_cache.rglob("*vectors-*.npy"))
     assert not is_lazy("forms/best --data.lazy false")
     assert not is_lazy("forms/best")

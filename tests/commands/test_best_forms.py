@@ -5,6 +5,8 @@ import signal
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LambdaCallback
 
 import medanno
 from medanno.annotation.confidence import NEEDED_FEATURES
@@ -227,3 +229,17 @@ def test_each_encoder_takes_its_own_pooling(sentence_model, capsys):
 @pytest.mark.parametrize("recipe", ["forms/best", "forms/fast"])
 def test_the_shipped_recipes_are_calibrated(recipe):
     assert ContextualAnnotator(**load_recipe(recipe).get("model", {})).is_calibrated
+
+
+def test_a_question_that_is_a_name_learns_another_name_of_its_concept(sentence_model, tmp_path):
+    write_table(
+        tmp_path / "terminology.csv", ["concept_id", "name"], [("A", "Fever"), ("A", "Pyrexia"), ("B", "Cough")]
+    )
+    write_table(tmp_path / "questions.train.csv", ["question_id", "text"], [(1, "fever?"), (2, "Cough")])
+    write_table(tmp_path / "gold.train.csv", ["question_id", "concept_id"], [(1, "A"), (2, "B")])
+    model, data = SentenceFinetuning(encoder=str(sentence_model), synonyms=0), FormData(root=str(tmp_path))
+    triplets = []
+    watch = LambdaCallback(on_train_batch_start=lambda trainer, module, batch, index: triplets.extend(batch.samples))
+    Trainer(fast_dev_run=True, accelerator="cpu", callbacks=[watch]).fit(model, data)
+    names = data.wordings(3).texts
+    assert {own.text: names[own.positive] for own in triplets} == {"Fever?": "Pyrexia", "Cough": "Cough"}
