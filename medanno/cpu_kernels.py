@@ -35,6 +35,11 @@ INT8_LAYER = """
 """
 
 
+def has_vnni() -> bool:
+    """Whether the CPU has instructions for sums of int8 products."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+
+
 @contextmanager
 def replaced_dense_layers(model: nn.Module, replacement: Callable[[nn.Linear], Forward]) -> Iterator[None]:
     """The weights stay as they are, so the model's fingerprint does too."""

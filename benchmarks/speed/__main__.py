@@ -16,7 +16,12 @@ from medanno.cli.process import quiet_libraries
 WORKS = (texts.names, images.images, texts.search, images.tagger, texts.strings, images.feeding)
 TRAINING = (training.finetuning, training.finetuning_large, training.supcon, training.host)
 WHOLE = (commands.commands, commands.second_evaluation, lazy.first_form, growth.many_images, growth.many_names)
-BESIDE_RELEASE = (release.first_form_beside_release, release.preparing_beside_release, release.warm_form_beside_release)
+BESIDE_RELEASE = (
+    release.first_form_beside_release,
+    release.preparing_beside_release,
+    release.warm_form_beside_release,
+    release.first_images_beside_release,
+)
 WORKS_BY_NAME = {work.__name__: work for work in (*WORKS, *TRAINING, *WHOLE, latency.latency, *BESIDE_RELEASE)}
 
 parser = argparse.ArgumentParser("benchmarks.speed", description=__doc__)

@@ -10,8 +10,10 @@ from statistics import median
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
+from benchmarks.speed.images import files_of
 from benchmarks.speed.lazy import QUESTIONS, write_names_and_form
 from benchmarks.speed.race import Setting, private_gib
+from medanno.formats.tables.table import write_table
 
 HERE = Path(__file__).parents[2]
 PREPARE = """
@@ -70,6 +72,21 @@ def warm_form_beside_release(setting: Setting) -> None:
     )
     for work, cost in zip(works, costs, strict=True):
         _show(work, release, cost)
+
+
+def first_images_beside_release(setting: Setting) -> None:
+    """The default depends on the CPU, so int8 is timed too."""
+    root, (theirs, ours) = setting.scratch / "first-images", _sides(setting)
+    labels = [(path.stem, f"C{n % 3}") for n, path in enumerate(files_of(setting, setting.size(300)))]
+    write_table(root / "labels.csv", ["ID", "CUIs"], labels)
+    line = f"-m medanno train --config concepts/best --data.train_concepts {root}/labels.csv {setting.device_flags}"
+    line += f" --data.images {setting.images or setting.scratch} --wandb.mode disabled"
+    release, default, fast = (
+        _run(code, root / name, *f"{line} --out {root}/run-{name} {flags}".split())
+        for name, code, flags in [(*theirs, ""), (*ours, ""), ("fast", HERE, "--data.fast true")]
+    )
+    _show(f"a first concepts/best on {len(labels)} images", release, default)
+    _show("the same with --data.fast true", release, fast)
 
 
 def _sides(setting: Setting) -> list[tuple[str, Path]]:

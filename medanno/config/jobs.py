@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 
 from medanno import checkpoint, migrations
@@ -13,13 +14,16 @@ from medanno.config import settings
 from medanno.config.flags import Flags
 from medanno.config.local_models import local_model, with_local_models
 from medanno.config.recipes import Recipe, map_setting, merge
+from medanno.cpu_kernels import has_vnni
 from medanno.datamodules.base import Data
 from medanno.datamodules.tasks import DATA_CLASSES
 from medanno.distributed import collectives
 from medanno.errors import InputError, require
 from medanno.lists import as_list
 from medanno.models.base import System
+from medanno.models.kernel_ridge import KernelSystem
 from medanno.models.systems import system_class
+from medanno.progress import note_once
 
 HARDWARE = ("accelerator", "strategy", "devices", "num_nodes", "plugins", "enable_progress_bar")
 """Trainer settings that say where a job runs, not what it learns."""
@@ -122,7 +126,17 @@ def resolve(recipe: Recipe, flags: Flags, seed: int | None = None, final: bool =
             as_member or any(name in part.model for part in job.walk()),
             f"--model.{name}: {job.name} has no use for it.",
         )
+    if not as_member and "fast" not in {**recipe.get("data", {}), **flags.data} and _gains_from_int8(job):
+        note_once("This CPU has VNNI, so the images are embedded in int8. For float32, add --data.fast false.")
+        job.data["fast"] = True
     return _cross_validation(job, recipe["folds"]) if "folds" in recipe else job
+
+
+def _gains_from_int8(job: Job) -> bool:
+    """Only for the systems and the encoder whose scores are known to hold in it. Nodes may differ in their CPUs."""
+    is_measured = issubclass(job.system_class, KernelSystem) and job.model["encoder"] == KernelSystem.encoder
+    accelerator, is_one_node = job.trainer["accelerator"], job.trainer["num_nodes"] == 1
+    return is_measured and is_one_node and has_vnni() and (accelerator == "cpu" or not torch.accelerator.is_available())
 
 
 def _cross_validation(job: Job, count: int) -> CrossValidation:

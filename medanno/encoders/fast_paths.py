@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,9 @@ HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 EXACT_ERROR, REDUCED_ERROR = 1e-4, 0.25  # The most that a probe's vector may be off, as a share of its length.
 OVERFLOW = "An input is beyond the range of float16. Add --data.fast false."
 REDUCED_VERSION = 3  # In the cache's key: raise it with any change to what a reduced mode computes.
+# For a served model, whose every call would otherwise check the mode and quantise the weights again.
+_sound_modes: WeakKeyDictionary[nn.Module, tuple[str, torch.device]] = WeakKeyDictionary()
+_int8_layers: WeakKeyDictionary[nn.Module, tuple[str, Callable[[nn.Linear], Encode]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -84,12 +88,15 @@ class FastPaths:
 
     def _passes(self, mode: Mode) -> bool:
         """The check takes seconds, and a cache with vectors in it shows that it was passed."""
-        if not EmbeddingCache(self.cache_key(mode)).is_empty():
+        key = self.cache_key(mode)
+        if _sound_modes.get(self.model) == (key, self.device) or not EmbeddingCache(key).is_empty():
             return True
         with self._on_device(), ExitStack() as changes:
             _, fault = self._tried(mode, changes)
         if fault:
             warn_once(f"An encoder does not run in {mode} ({fault}), so it runs in another precision.")
+        else:
+            _sound_modes[self.model] = key, self.device
         return not fault
 
     def _tried(self, mode: Mode, changes: ExitStack) -> tuple[Encode | None, str]:
@@ -112,9 +119,14 @@ class FastPaths:
         if mode == "exact" and self._is_convolutional():
             encode = folded_batch_norms(self.model, self.probe[:1])
         elif mode not in HALVES:
-            replacement = partial(quantised, session=int8_session()) if mode == "int8" else through_onednn
+            replacement = self._quantiser() if mode == "int8" else through_onednn
             changes.enter_context(replaced_dense_layers(self.model, replacement))
         return self._in_precision(encode, mode)
+
+    def _quantiser(self) -> Callable[[nn.Linear], Encode]:
+        if _int8_layers.get(self.model, ("",))[0] != self.fingerprint:
+            _int8_layers[self.model] = self.fingerprint, cache(partial(quantised, session=int8_session()))
+        return _int8_layers[self.model][1]
 
     def _in_precision(self, encode: Encode, mode: Mode) -> Encode:
         def run(batch: Any) -> Tensor:

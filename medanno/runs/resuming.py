@@ -13,6 +13,7 @@ from medanno.errors import require
 from medanno.formats import run_folder
 from medanno.formats.digests import content_digest
 from medanno.lists import as_list
+from medanno.models.kernel_ridge import KernelSystem
 from medanno.runs.members import Members
 
 FREE_SETTINGS = ("num_workers", "case_rules", "lazy", "abstain")
@@ -56,6 +57,8 @@ def _settings(job: Job, owner: str = "") -> dict[str, Any]:
     if isinstance(job, CrossValidation):
         return _settings(job.whole) | {"--folds": len(job.members)}
     free = (*job.data_class.source_settings, *FREE_SETTINGS)
+    if issubclass(job.system_class, KernelSystem):  # It is fitted in one go, and its default goes by the CPU.
+        free += ("fast",)
     members = [member.name if isinstance(member, Job) else member for member in job.members]
     found = {"--folds": None, "system": job.system, "seed": job.seed, "members": members, "group": job.group}
     for section, values in {"model": job.model_settings(lambda encoder: encoder.name), "data": job.data}.items():

@@ -8,6 +8,9 @@ from PIL import Image
 from torch import nn
 
 from medanno.cache.vectors import EmbeddingCache
+from medanno.config.flags import Flags, split_flags
+from medanno.config.jobs import resolve
+from medanno.config.recipes import load_recipe
 from medanno.cpu_kernels import int8_session, products, quantised
 from medanno.encoders import embedding, fast_paths, sentence
 from medanno.encoders.embedding import embed_images
@@ -139,7 +142,7 @@ def test_a_warm_fast_cache_needs_no_check_and_takes_no_other_vectors(sentence_mo
     monkeypatch.setattr(fast_paths, "quantised", None)
     assert np.array_equal(vectors(encoder, True), stored)
     with pytest.raises(InputError, match="no longer runs in int8"):
-        encoder.embed(["a new text"], CPU, fast=True)
+        SentenceEncoder(str(sentence_model)).embed(["a new text"], CPU, fast=True)
 
 
 def test_ranks_that_differ_in_their_precision_are_all_exact(sentence_model, monkeypatch):
@@ -217,3 +220,32 @@ def test_a_checkpoint_remembers_the_fast_mode(cli, data, encoder, tmp_path, monk
     assert metrics_in(tmp_path / "a") == metrics_in(tmp_path / "b")
     names = [path.read_text() for path in cold_cache.glob("embeddings-v1/*/name.txt")]
     assert [name for name in names if name.startswith(str(encoder))] == [f"{encoder}, bf16"]
+
+
+def test_a_served_model_is_checked_and_quantised_once(sentence_model, monkeypatch):
+    encoder = SentenceEncoder(str(sentence_model))
+    cache, digests = encoder.embed(TEXTS, CPU, True, stores=False)
+    monkeypatch.setattr(fast_paths, "int8_session", None)
+    monkeypatch.setattr(FastPaths, "_tried", None)
+    again, _ = encoder.embed(TEXTS, CPU, True, stores=False)
+    assert np.array_equal(again.read(digests), cache.read(digests))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "has_vnni", "is_fast"),
+    [
+        ("concepts/best", "", True, True),
+        ("captions/best", "", True, True),
+        ("concepts/best", "", False, False),
+        ("concepts/best", "--data.fast false", True, False),
+        ("concepts/best", "--model.encoder facebook/dinov2-small", True, False),
+        ("concepts/best", "--trainer.num_nodes 2", True, False),
+        ("concepts/knn", "--model.encoder facebook/dinov2-base", True, False),
+    ],
+)
+def test_int8_is_the_default_where_it_pays_and_keeps_the_scores(recipe, flags, has_vnni, is_fast, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": has_vnni})
+    job = resolve(load_recipe(recipe), split_flags(f"{flags} --trainer.accelerator cpu".split())[1])
+    assert job.data["fast"] is is_fast
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": not has_vnni})
+    assert resolve(job.as_recipe(), Flags()).data["fast"] is is_fast  # As its config.yaml does on another CPU.
