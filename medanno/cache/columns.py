@@ -30,7 +30,7 @@ def spooled_columns(rows: Iterable[Sequence[str]], width: int, folder: Path) -> 
         while block := list(islice(rows, BLOCK_ROWS)):
             for (file, sizes), texts in zip(spools, zip(*block, strict=True), strict=True):
                 column = pa.array(texts, pa.large_string())
-                file.write(_content(column))
+                file.write(_content(column).data)
                 sizes.frombytes(_sizes(column).astype(np.uint32).tobytes())
         for file, _ in spools:
             file.write(b"\0")  # An empty file cannot be mapped.
