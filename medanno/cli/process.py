@@ -1,6 +1,5 @@
 """Settings of the whole process. Only the command line makes them: a script's process is the user's to tune."""
 
-import atexit
 import ctypes
 import gc
 import logging
@@ -72,5 +71,3 @@ def keep_freed_memory() -> None:
 def collect_garbage_seldom() -> None:
     """Spaces out full collections. Each walks the libraries' million objects, which adds seconds to a short run."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)  # Python would collect several times more as it exits.
-    atexit.register(gc.collect)  # This runs first, and closes any file that garbage still holds.
